@@ -1,6 +1,6 @@
 //! Bookkeeping that stays out of the host's figure.
 
-use highwater::status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use std::ops::Deref;
 
 /// A value whose memory is made, changed and freed unseen by the counting allocator.

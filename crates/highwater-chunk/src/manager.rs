@@ -9,7 +9,7 @@ pub use layout::Group;
 use crate::storage::{Account, Storage};
 use crate::{Chunk, ChunkId, Collective, DType, Error, Memory, Place, TensorId, TensorState};
 use highwater::ModelData;
-use highwater::status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::ops::Range;

@@ -9,8 +9,8 @@ pub(crate) use gpu::{Gpu, Stream, failed};
 
 use crate::{Error, Memory, Place};
 use block::Block;
-use highwater::status::in_process::Uncounted;
 use highwater::{DeviceId, Kind, ModelData};
+use highwater_runtime::Uncounted;
 use std::sync::Arc;
 
 /// A group's lines in the ledger, through which all its blocks are allocated and freed.

@@ -3,10 +3,9 @@
 use crate::collector::Sources;
 use crate::trainers::{Origin, Scanner};
 use crate::{Collector, Error, Exporter, address, nvml, web};
+use highwater_runtime::{Environment, Launch, Uncounted, embedding::Embedded};
 use highwater_status::directory;
-use highwater_status::in_process::{Embedded, Uncounted};
 use std::collections::BTreeSet;
-use std::env;
 use std::path::PathBuf;
 
 /// An exporter's settings. [`Exporter::embedded`] and [`Exporter::node`] make one.
@@ -115,7 +114,6 @@ impl Builder {
     ///
     /// A missing GPU, driver or status directory is no error.
     pub fn start(self) -> Result<Exporter, Error> {
-        // The threads get copies: `self` was counted as the trainer's, so it must be freed as such.
         let _own = Uncounted::begin();
         let security = web::Security::load(self.web_config_file.as_deref())?;
         let (origin, port_offset, max_connections) = match &self.serves {
@@ -148,18 +146,12 @@ impl Builder {
 
 fn or_default_dirs(mut dirs: Vec<PathBuf>) -> Vec<PathBuf> {
     if dirs.is_empty() {
-        // Trimmed as the trainers trim it: an env file can bring a carriage return along.
-        let chosen = env::var_os("HIGHWATER_DIR")
-            .map(|dir| dir.to_str().map_or(dir.clone(), |text| text.trim().into()))
-            .filter(|dir| !dir.is_empty());
-        dirs = chosen.map_or_else(directory::default_roots, |dir| vec![dir.into()]);
+        let chosen = Environment::of_process().path("HIGHWATER_DIR");
+        dirs = chosen.map_or_else(directory::default_roots, |dir| vec![dir]);
     }
     dirs
 }
 
 fn local_rank() -> u32 {
-    ["LOCAL_RANK", "SLURM_LOCALID"]
-        .into_iter()
-        .find_map(|name| env::var(name).ok()?.trim().parse().ok())
-        .unwrap_or(0)
+    Launch::read(&mut Environment::of_process()).local_rank
 }

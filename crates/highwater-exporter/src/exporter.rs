@@ -1,7 +1,7 @@
 //! The handle of a running exporter.
 
 use crate::{Builder, web};
-use highwater_status::in_process::{Embedded, Uncounted};
+use highwater_runtime::{Uncounted, embedding::Embedded};
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 

@@ -27,7 +27,6 @@ mod exposition;
 mod metrics;
 mod nvml;
 mod page;
-mod thread;
 mod trainers;
 mod web;
 

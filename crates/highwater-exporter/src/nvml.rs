@@ -9,7 +9,7 @@ mod query;
 
 pub use process::Process;
 
-use crate::thread;
+use highwater_runtime::spawn_background;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use parking_lot::{Condvar, Mutex};
@@ -162,7 +162,7 @@ impl Shared {
         let mut state = self.state.lock();
         for index in state.threads.len() as u32..count.min(MAX_GPUS) {
             let shared = self.clone();
-            thread::spawn("hw-nvml", move || shared.watch(index))?;
+            spawn_background("hw-nvml", move || shared.watch(index))?;
             state.threads.push((Health::Starting, Instant::now()));
         }
         Ok(())

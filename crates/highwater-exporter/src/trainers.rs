@@ -8,7 +8,8 @@ mod stopped;
 pub use scan::Scanner;
 pub use skip::Skip;
 
-use highwater_status::{ExitReason, Status, in_process, unix_now};
+use highwater_runtime::embedding;
+use highwater_status::{ExitReason, Status, unix_now};
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -44,7 +45,8 @@ impl Origin {
                     complete: true,
                     ..Trainers::default()
                 };
-                for mut status in in_process::statuses() {
+                let statuses = embedding::statuses();
+                for mut status in statuses.iter().flat_map(|json| Status::from_json(json)) {
                     // The mark is for other exporters: this is the one that serves it.
                     status.embedded = false;
                     rows::tidy(&mut status);

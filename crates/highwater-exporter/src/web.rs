@@ -12,9 +12,9 @@ pub use routes::telemetry_path;
 pub use security::Security;
 
 use crate::collector::Sources;
-use crate::thread;
 use config::Policy;
-use highwater_status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
+use highwater_runtime::spawn_background;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -70,7 +70,7 @@ impl Server {
         let (stop, stopping) = watch::channel(false);
         let (report, started) = std::sync::mpsc::sync_channel(1);
         // The runtime lives and dies on its own thread, since the caller may be inside another.
-        let thread = thread::spawn("hw-http", move || {
+        let thread = spawn_background("hw-http", move || {
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .build();

@@ -8,7 +8,7 @@ use crate::request::Encoder;
 use crate::schedule::Schedule;
 use crate::sender;
 use crate::uncounted::Quiet;
-use highwater::status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use std::fmt;
@@ -153,7 +153,7 @@ impl Builder {
             (started.as_ref().and_then(read)).unwrap_or(Duration::from_secs(3))
         });
         if !env.complaints.is_empty() {
-            highwater::warn_all("setting", env.complaints.join("; "));
+            highwater_runtime::warn_process("setting", env.complaints.join("; "));
         }
         (started, timeout)
     }

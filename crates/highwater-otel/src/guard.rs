@@ -1,8 +1,8 @@
 //! The trainer's handle on the export.
 
 use crate::queue::{Counts, Queue};
-use highwater::status::fork::Birth;
-use highwater::status::in_process::Uncounted;
+use highwater_runtime::ProcessMark;
+use highwater_runtime::Uncounted;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +26,7 @@ use std::time::Duration;
 pub struct FlushGuard {
     queue: Option<Arc<Queue>>,
     timeout: Duration,
-    birth: Birth,
+    birth: ProcessMark,
 }
 
 impl FlushGuard {
@@ -34,13 +34,13 @@ impl FlushGuard {
         Self {
             queue,
             timeout,
-            birth: Birth::here(),
+            birth: ProcessMark::current(),
         }
     }
 
     /// A forked child has no thread that sends, and may find the queue locked for good.
     fn queue(&self) -> Option<&Queue> {
-        self.queue.as_deref().filter(|_| self.birth.is_here())
+        self.queue.as_deref().filter(|_| self.birth.is_current())
     }
 
     fn counts(&self) -> Counts {
@@ -79,7 +79,7 @@ impl Drop for FlushGuard {
         let unsent = queue.close();
         queue.report_overflow();
         if unsent > 0 {
-            highwater::warn_all(
+            highwater_runtime::warn_process(
                 "otlp_export",
                 format_args!(
                     "the last {unsent} spans were dropped, because the collector didn't take them \

@@ -79,7 +79,7 @@ impl Queue {
         if state.closed {
             state.counts.dropped += 1;
             drop(state);
-            highwater::warn_all(
+            highwater_runtime::warn_process(
                 "otlp_export",
                 "spans are lost, because the `FlushGuard` has been dropped: keep it in a named \
                  variable, such as `_flush`, to the end of `main`",
@@ -158,7 +158,7 @@ impl Queue {
     pub fn report_overflow(&self) {
         let spans = std::mem::take(&mut self.lock().overflowed);
         if spans > 0 {
-            highwater::warn_all(
+            highwater_runtime::warn_process(
                 "otlp_queue",
                 format_args!(
                     "{spans} spans were dropped, because {} were waiting for the collector: raise \

@@ -1,6 +1,6 @@
 //! Which spans are exported. A sampler would decide too late: after most of a span's cost.
 
-use highwater::status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use tracing::field::{Field, Visit};

@@ -3,7 +3,7 @@
 use crate::client::{Client, Refusal};
 use crate::queue::Queue;
 use crate::request::Encoder;
-use highwater::status::in_process::enter_background;
+use highwater_runtime::enter_background;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTracePartialSuccess;
 use std::io;
 use std::sync::Arc;
@@ -59,7 +59,10 @@ fn judge(client: &Client, count: u64, answer: Result<ExportTracePartialSuccess, 
         Err(refusal) => (count, refusal.cause),
         Ok(partial) if partial.rejected_spans == 0 && !partial.error_message.is_empty() => {
             let advice = partial.error_message;
-            highwater::warn_all("otlp_advice", format_args!("{client} says {advice:?}"));
+            highwater_runtime::warn_process(
+                "otlp_advice",
+                format_args!("{client} says {advice:?}"),
+            );
             return 0;
         }
         Ok(partial) => (
@@ -68,7 +71,7 @@ fn judge(client: &Client, count: u64, answer: Result<ExportTracePartialSuccess, 
         ),
     };
     if dropped > 0 {
-        highwater::warn_all(
+        highwater_runtime::warn_process(
             "otlp_export",
             format_args!("{dropped} spans for {client} were dropped, and more may be: {cause}"),
         );

@@ -1,6 +1,6 @@
 //! Keeping spans' memory out of the host's figures, where a queue that fills would look like a leak.
 
-use highwater::status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use tracing::Subscriber;
 use tracing::span::{Attributes, Id, Record};
 use tracing_subscriber::layer::{Context, Layer};

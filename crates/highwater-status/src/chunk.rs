@@ -1,8 +1,8 @@
 //! Chunks, as a status describes them.
 
-use crate::words::{records, words};
+use crate::macros::{named_enum, records};
 
-words! {
+named_enum! {
     /// What a tensor in a chunk is doing.
     TensorState {
         /// Its chunk has no storage on this rank.
@@ -43,7 +43,7 @@ impl TensorState {
     }
 }
 
-words! {
+named_enum! {
     /// A chunk's state: released without storage, else the first of the others that any of its
     /// tensors is in.
     ChunkState {
@@ -61,7 +61,7 @@ words! {
     }
 }
 
-words! {
+named_enum! {
     /// Where a chunk's storage is.
     Place {
         /// On the device that computes.

@@ -5,6 +5,7 @@
 
 use crate::black_box::{self, LastWords};
 use crate::{Exit, ExitReason, ReadError, Status};
+use highwater_runtime::Environment;
 use rustix::fs::{CWD, Mode, OFlags, openat};
 use rustix::io::Errno;
 use std::fs::{File, TryLockError};
@@ -20,6 +21,15 @@ pub(crate) const BLACK_BOX_FILE: &str = "last.bin";
 /// Where trainers publish by default: in the first if it exists, else in the second.
 pub fn default_roots() -> Vec<PathBuf> {
     vec!["/run/highwater".into(), "/dev/shm/highwater".into()]
+}
+
+/// Where a trainer keeps a lasting copy of its folder when it publishes to `/dev/shm`, which
+/// logind may clear: `highwater` in `XDG_STATE_HOME`, or in `~/.local/state`.
+pub fn state_root() -> Option<PathBuf> {
+    let chosen = Environment::of_process().path("XDG_STATE_HOME");
+    let usual = || Some(std::env::home_dir()?.join(".local/state"));
+    let state = chosen.filter(|path| path.is_absolute()).or_else(usual)?;
+    Some(state.join("highwater"))
 }
 
 /// The entries of `root` that may be trainers' folders. Names that begin with a dot are still
@@ -113,7 +123,7 @@ fn mark_killed(status: &mut Status, last: Option<LastWords>) {
         at: status.written_at,
         location: last.location,
         step: last.step,
-        message: None,
+        ..Exit::default()
     });
 }
 

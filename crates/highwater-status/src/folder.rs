@@ -3,7 +3,7 @@
 use crate::Status;
 use crate::black_box::BlackBox;
 use crate::directory::{self, BLACK_BOX_FILE, LOCK_FILE, STATUS_FILE};
-use crate::fork::ParentOnly;
+use highwater_runtime::ParentOnlyFile;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -29,7 +29,7 @@ pub struct Folder {
     path: PathBuf,
     lock_inode: u64,
     has_black_box: bool,
-    _lock: ParentOnly,
+    _lock: ParentOnlyFile,
 }
 
 impl Folder {
@@ -59,7 +59,7 @@ impl Folder {
         let lock = create_readable(&draft.join(LOCK_FILE))?;
         lock.try_lock()?;
         let lock_inode = lock.metadata()?.ino();
-        let _lock = ParentOnly::new(lock);
+        let _lock = ParentOnlyFile::new(lock);
         write_status(draft, status)?;
         let file = draft.join(BLACK_BOX_FILE);
         let has_black_box = black_box.is_some_and(|black_box| {

@@ -21,36 +21,44 @@
 //! }
 //! ```
 
+mod breakdown;
 mod chunk;
+mod device;
 pub mod directory;
 mod draft;
 mod error;
+mod exit;
+mod finding;
+mod format;
+mod location;
+mod macros;
+mod moment;
 mod profile;
 pub mod recording;
+mod rows;
 mod series;
 mod status;
-mod words;
 
-// What Highwater's other crates share. These may change in any release.
+// The writers of a trainer's folder. Only Highwater's own crates use them, and they may change.
 #[doc(hidden)]
 pub mod black_box;
 #[doc(hidden)]
 pub mod folder;
-#[doc(hidden)]
-pub mod fork;
-#[doc(hidden)]
-pub mod in_process;
 
+pub use breakdown::{Kind, ModelBytes, NamedBytes, Origin, OriginBytes};
 pub use chunk::{
     ChunkEntry, ChunkState, ChunkStatus, ChunkTotal, Place, TensorState, Traffic, TransitionCount,
 };
+pub use device::{DeviceId, ParseDeviceError};
 pub use error::ReadError;
+pub use exit::{Exit, ExitReason, OutOfMemory};
+pub use finding::{Finding, FindingKind};
+pub use location::{Location, Phase};
+pub use moment::{Block, Failure, Moment};
 pub use profile::{Period, PeriodMemory, Profile};
+pub use rows::{PhasePeak, ScopeRow};
 pub use series::{Job, Series};
-pub use status::{
-    DeviceStatus, Exit, LastStep, Location, OutOfMemory, PhasePeak, ScopeRow, Status, StepSummary,
-};
-pub use words::{DeviceId, ExitReason, Kind, ModelBytes, ParseDeviceError, Phase};
+pub use status::{DeviceStatus, LastStep, Status, StepSummary, Workload};
 
 /// Struct-literal syntax for this crate's `#[non_exhaustive]` records; other fields default.
 #[doc(hidden)]

@@ -1,7 +1,7 @@
 //! What one training step needs, period by period: the statistics collector's result.
 
-use crate::error::Format;
-use crate::words::records;
+use crate::format::Format;
+use crate::macros::records;
 use crate::{DeviceId, Phase, ReadError, draft};
 use std::path::Path;
 use std::{fs, io};

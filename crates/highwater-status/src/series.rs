@@ -1,7 +1,7 @@
 //! The jobs that a monitor has watched.
 
-use crate::error::Format;
-use crate::words::records;
+use crate::format::Format;
+use crate::macros::records;
 use crate::{DeviceId, Location, ReadError, draft};
 use std::path::Path;
 use std::{fmt, fs, io};

@@ -1,8 +1,17 @@
 //! A trainer's whole state at one moment: `status.json`.
 
-use crate::error::Format;
-use crate::words::records;
-use crate::{ChunkStatus, DeviceId, ExitReason, ModelBytes, Phase, ReadError};
+use crate::breakdown::{ModelBytes, NamedBytes, OriginBytes};
+use crate::chunk::{ChunkEntry, ChunkStatus, ChunkTotal, TransitionCount};
+use crate::device::DeviceId;
+use crate::error::ReadError;
+use crate::exit::{Exit, OutOfMemory};
+use crate::finding::Finding;
+use crate::format::{Format, drop_unknown_entries};
+use crate::location::{Location, Phase};
+use crate::macros::records;
+use crate::moment::{Failure, Moment};
+use crate::rows::{PhasePeak, ScopeRow};
+use serde_json::Value;
 use std::collections::BTreeMap;
 
 const FORMAT: Format = Format {
@@ -44,6 +53,8 @@ records! {
         pub pid: u32,
         /// The inode of that PID namespace. With `pid`, it tells which trainers share a process.
         pub pid_namespace: Option<u64>,
+        /// What the trainer can see of its pod, job and user.
+        pub workload: Workload,
         /// Whether an exporter inside the trainer serves it, so that others must not.
         pub embedded: bool,
         /// When the tracker was built.
@@ -52,11 +63,13 @@ records! {
         pub written_at: f64,
         /// When the last finished step ended.
         pub last_step_at: Option<f64>,
-        /// When a step, phase or scope last began or ended, to about a second.
+        /// When a step or a phase, or a scope inside one, last began or ended, to about a second.
         pub last_activity_at: Option<f64>,
         /// Finished steps. A failed step isn't finished.
         pub steps: u64,
-        /// The time that they took, in all.
+        /// Steps that ended with an error or a panic.
+        pub failed_steps: u64,
+        /// The time that the finished steps took, in all.
         pub step_seconds: f64,
         /// The time that the last of them took.
         pub last_step_seconds: Option<f64>,
@@ -74,12 +87,16 @@ records! {
         pub exit: Option<Exit>,
     }
 
-    /// A place in a trainer's work.
-    pub struct Location {
-        /// The innermost scope's path, or empty outside all scopes.
-        pub scope: String,
-        /// The phase.
-        pub phase: Phase,
+    /// What a trainer can see of its pod, job and user.
+    pub struct Workload {
+        /// The pod's Kubernetes namespace.
+        pub namespace: Option<String>,
+        /// The pod's name.
+        pub pod: Option<String>,
+        /// The scheduler's id for the job.
+        pub job_id: Option<String>,
+        /// The user who runs the job.
+        pub user: Option<String>,
     }
 
     /// One device's memory. `allocated` and `model` come from one reading.
@@ -101,6 +118,8 @@ records! {
         pub allocated: Option<u64>,
         /// The part of `allocated` that is model data.
         pub model: ModelBytes,
+        /// The part of `model` that the user has named.
+        pub named: Vec<NamedBytes>,
         /// Bytes that the allocator holds, in no tensor.
         pub cached: Option<u64>,
         /// What this process could use on an empty device, or its cgroup's limit.
@@ -117,51 +136,45 @@ records! {
         pub phases: Vec<PhasePeak>,
         /// Scopes of the last finished step, and the latest of those outside steps.
         pub scopes: Vec<ScopeRow>,
+        /// For each of `phases`, the memory that no scope covered.
+        pub unscoped: Vec<ScopeRow>,
         /// How many rows were left out of `scopes`.
         pub scopes_omitted: u64,
         /// Out-of-memory errors, also those that the trainer recovered from.
         pub ooms: u64,
         /// The last of them.
         pub last_oom: Option<OutOfMemory>,
+        /// The moment of `lifetime_peak`.
+        pub worst: Option<Moment>,
+        /// The latest step or job that failed while this device was the one at fault, or the main
+        /// one. The trainer may have recovered from it: compare with [`Status::exit`].
+        pub failure: Option<Failure>,
+        /// The present moment with the rows so far, while no step has finished or a step has been
+        /// open for about a second. It tells what the trainer was doing if it is killed.
+        pub in_progress: Option<Moment>,
+        /// What the trainer has worked out about this device's memory, largest first.
+        pub findings: Vec<Finding>,
+        /// Sentences for the reader that accuse nothing: that growth has levelled off, or how to
+        /// get source lines.
+        pub notes: Vec<String>,
     }
 
     /// One device's memory in the last finished step.
     pub struct LastStep {
+        /// Its number, from 0.
+        pub step: Option<u64>,
         /// The most that was allocated.
         pub peak: u64,
         /// The model data in `peak`. The rest of it was non-model data.
         pub peak_model: ModelBytes,
+        /// That non-model data, by origin.
+        pub peak_origins: Option<OriginBytes>,
         /// What was running at `peak`.
         pub peak_at: Location,
         /// The most non-model data, which may have come at another moment.
         pub non_model_peak: u64,
         /// What was allocated when the step ended.
         pub end: u64,
-    }
-
-    /// The peak of a phase.
-    pub struct PhasePeak {
-        /// Which phase.
-        pub phase: Phase,
-        /// The most that was allocated in it.
-        pub peak: u64,
-    }
-
-    /// One scope in one phase. If it ran several times in a step: the highest peak, the highest
-    /// growth and the sum retained.
-    pub struct ScopeRow {
-        /// The path, such as `blocks.3.attn`.
-        pub scope: String,
-        /// The phase.
-        pub phase: Phase,
-        /// How many scopes enclose it: 0 for an outermost one.
-        pub depth: u32,
-        /// The most that was allocated in it.
-        pub peak: u64,
-        /// Peak minus start.
-        pub growth: u64,
-        /// End minus start.
-        pub retained: i64,
     }
 
     /// A finished step in brief.
@@ -178,38 +191,27 @@ records! {
         /// What was allocated when it ended.
         pub end: u64,
     }
-
-    /// An out-of-memory error.
-    pub struct OutOfMemory {
-        /// When it came.
-        pub at: f64,
-        /// What was running.
-        pub location: Location,
-    }
-
-    /// The end of a job. The devices' `allocated` in the same status is the last reading; after
-    /// an error or a panic, the one from where it arose.
-    pub struct Exit {
-        /// Why it ended.
-        pub reason: ExitReason,
-        /// When. A killed job is dated by its last status.
-        pub at: f64,
-        /// What was running, if anything.
-        pub location: Option<Location>,
-        /// The step that was running, if any.
-        pub step: Option<u64>,
-        /// The first line of the error or panic.
-        pub message: Option<String>,
-    }
 }
 
 impl Status {
     /// The most bytes that a reader takes from one status file.
     pub const MAX_BYTES: u64 = 8 << 20;
 
-    /// Reads the contents of a status file.
+    /// Reads the contents of a status file. A device or a chunk with a name from a later release is
+    /// left out.
     pub fn from_json(json: &[u8]) -> Result<Self, ReadError> {
-        FORMAT.parse(json)
+        FORMAT.parse_or_prune(json, |status| {
+            let main_device = |status: &Value| status.pointer("/devices/0/device").cloned();
+            let main = main_device(status);
+            drop_unknown_entries::<DeviceStatus>(status, "/devices");
+            drop_unknown_entries::<ChunkTotal>(status, "/chunks/totals");
+            drop_unknown_entries::<ChunkEntry>(status, "/chunks/map");
+            drop_unknown_entries::<TransitionCount>(status, "/chunks/transitions");
+            // The recent steps would otherwise pass for those of the next device.
+            if main_device(status) != main {
+                status["recent_steps"] = Value::Array(Vec::new());
+            }
+        })
     }
 
     /// The contents of a status file.

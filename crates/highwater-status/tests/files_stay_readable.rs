@@ -161,3 +161,38 @@ proptest! {
         prop_assert!(read.starts_with(&all[..intact_lines.saturating_sub(1)]));
     }
 }
+
+#[test]
+fn a_name_from_a_later_release_costs_only_its_own_entry() {
+    let known = Status::from_json(STATUS.as_bytes()).unwrap();
+    let mut file: Value = serde_json::from_str(STATUS).unwrap();
+    let mut later = file["devices"][0].clone();
+    later["device"] = "tpu:0".into();
+    file["devices"].as_array_mut().unwrap().push(later);
+    let chunks = file["chunks"]["map"].as_array_mut().unwrap();
+    chunks.push(serde_json::json!({"id": 9, "place": "nvme"}));
+    let read = |file: &Value| Status::from_json(file.to_string().as_bytes()).unwrap();
+    assert_eq!(read(&file), known);
+
+    file["devices"][0]["model"]["buffers"] = 5.into();
+    file["devices"][0]["scopes"][0]["phase"] = "rollout".into();
+    file["exit"]["reason"] = "preempted".into();
+    let status = read(&file);
+    let (device, before) = (&status.devices[0], &known.devices[0]);
+    assert_eq!(device.model.total(), before.model.total() + 5);
+    assert_eq!(device.scopes.len(), before.scopes.len());
+    assert_eq!(status.exit.unwrap().reason.as_str(), "unknown");
+
+    // The recent steps are the main device's, so they go with it.
+    file["devices"][0]["device"] = "tpu:1".into();
+    let status = read(&file);
+    assert_eq!(status.devices.len(), known.devices.len() - 1);
+    assert_eq!((status.recent_steps.len(), status.steps), (0, known.steps));
+
+    let later = "{\"enter\":{\"region\":\"epoch\"}}\n{\"device\":{\"device\":\"tpu:0\"}}\n";
+    let longer = RECORDING.replace("{\"dropped\"", &format!("{later}{{\"dropped\""));
+    assert_eq!(
+        events(longer.as_bytes()).unwrap(),
+        events(RECORDING.as_bytes()).unwrap()
+    );
+}

@@ -5,7 +5,7 @@ mod step;
 
 use crate::own::Own;
 use crate::{DeviceId, Phase};
-use highwater_status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use highwater_status::{Period, Place, Profile};
 use step::Step;
 

@@ -7,7 +7,7 @@ use crate::names::Open;
 use crate::own::{Own, lock};
 use crate::stack::Stack;
 use crate::tracker::Core;
-use highwater_status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

@@ -6,7 +6,7 @@ use crate::own::{Own, lock};
 use crate::status::{Exit, ExitReason};
 use crate::tracker::Core;
 use crate::{Status, current, snapshot};
-use highwater_status::in_process::{self, Uncounted};
+use highwater_runtime::{Uncounted, embedding};
 use highwater_status::{build, unix_now};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Once, Weak};
@@ -34,7 +34,7 @@ impl Ending {
     pub fn last_status(&self, core: &Core) -> Status {
         let last = core
             .birth
-            .is_here()
+            .is_current()
             .then(|| lock(&self.last_status).clone());
         last.flatten().unwrap_or_else(|| snapshot::identity(core))
     }
@@ -64,13 +64,6 @@ pub(crate) fn begin(core: &Arc<Core>) {
     unended.retain(|other| other.upgrade().is_some_and(|other| other.is_live()));
     unended.push(Arc::downgrade(core));
     current::count_live(1);
-}
-
-/// The trackers whose jobs go on.
-pub(crate) fn unended() -> Vec<Arc<Core>> {
-    let list = lock(&UNENDED);
-    let cores = list.iter().filter_map(Weak::upgrade);
-    cores.filter(|core| core.is_live()).collect()
 }
 
 /// `std::process::exit` drops nothing, and would else look like a kill.
@@ -131,7 +124,7 @@ pub(crate) fn end(core: &Arc<Core>, report: Option<Report>, reason: ExitReason) 
     }
     status.running = None;
     status.exit = Some(exit);
-    in_process::retire(&status);
+    embedding::retire(&core.id, || status.to_json());
     **last_status = Some(status);
     drop(last_status);
 

@@ -6,7 +6,7 @@ use crate::own::{Own, lock};
 use crate::status::ExitReason;
 use crate::tracker::Core;
 use crate::{DeviceId, current};
-use highwater_status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use std::any::Any;
 use std::fmt::{Debug, Display};
 use std::sync::Arc;

@@ -5,7 +5,7 @@ mod siblings;
 use crate::Guard;
 use crate::current::{any_live, with_stack};
 use crate::own::Own;
-use highwater_status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use siblings::Siblings;
 use std::cell::RefCell;
 use tracing::level_filters::LevelFilter;

@@ -79,7 +79,7 @@ pub use highwater_status::{DeviceId, Kind, ModelBytes, Phase, Profile, Status};
 pub use layer::scope_layer;
 pub use ledger::ModelData;
 pub use monitor::Monitor;
-pub use problem::{warn, warn_all};
+pub use problem::warn;
 pub use region::{
     Guard, ScopeId, current_phase, enter_phase, enter_scope, enter_step, imply_phase, phase, scope,
     step,

@@ -7,8 +7,8 @@ use crate::ending::IS_EXITING;
 use crate::own::{Own, lock};
 use crate::probe::{self, Details, Probe, ProbeError, Reading};
 use crate::problem::{self, Problems};
-use highwater_status::fork::Birth;
-use highwater_status::in_process::Uncounted;
+use highwater_runtime::ProcessMark;
+use highwater_runtime::Uncounted;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -78,11 +78,11 @@ impl Meter {
 
     /// The process's meter for `device`, with the best built-in probe.
     pub fn built_in(device: DeviceId) -> Result<Arc<Self>, ProbeError> {
-        static METERS: Mutex<Vec<(Birth, Arc<Meter>)>> = Mutex::new(Vec::new());
+        static METERS: Mutex<Vec<(ProcessMark, Arc<Meter>)>> = Mutex::new(Vec::new());
         let mut meters = lock(&METERS);
         if let Some((_, meter)) = meters
             .iter()
-            .find(|m| m.0.is_here() && m.1.device == device)
+            .find(|m| m.0.is_current() && m.1.device == device)
         {
             return Ok(Arc::clone(meter));
         }
@@ -90,7 +90,7 @@ impl Meter {
             built_in: true,
             ..Self::new(device, probe::best(device)?)
         });
-        meters.push((Birth::here(), Arc::clone(&meter)));
+        meters.push((ProcessMark::current(), Arc::clone(&meter)));
         Ok(meter)
     }
 

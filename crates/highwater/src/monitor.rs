@@ -7,8 +7,8 @@ use crate::own::{Own, lock};
 use crate::status::{Job, Series};
 use crate::worker::Worker;
 use crate::{DeviceId, Tracker, Watch, problem};
+use highwater_runtime::Uncounted;
 use highwater_status::build;
-use highwater_status::in_process::Uncounted;
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -189,7 +189,7 @@ impl Monitor {
 
     /// Does nothing in a forked child, where the sampler may hold the lock for good.
     fn with<T>(&self, then: impl FnOnce(&mut State) -> Option<T>) -> Option<T> {
-        let is_here = self.tracker.core().birth.is_here();
+        let is_here = self.tracker.core().birth.is_current();
         is_here.then(|| then(&mut lock(&self.state)))?
     }
 }

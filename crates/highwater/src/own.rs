@@ -1,6 +1,6 @@
 //! Highwater's own state: kept out of the host's figures, and usable after a panic.
 
-use highwater_status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -9,6 +9,7 @@
 //!
 //! For any other allocator, implement [`Probe`].
 
+mod address_set;
 pub(crate) mod counting;
 #[cfg(feature = "cuda")]
 mod device_level;

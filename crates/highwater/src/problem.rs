@@ -1,12 +1,9 @@
 //! Trouble inside a trainer: one warning for each kind, and a counter.
 
 use crate::current;
-use crate::own::{Own, lock};
-use highwater_status::in_process::Uncounted;
+pub(crate) use highwater_runtime::Warnings as Problems;
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::io::Write;
-use std::sync::{LazyLock, Mutex};
 
 pub(crate) const BLIND_PROBE: &str = "blind_probe";
 pub(crate) const GUARD_ORDER: &str = "guard_order";
@@ -57,49 +54,7 @@ pub fn warn(kind: &'static str, message: impl Display) {
     }
 }
 
-/// Like [`warn`], for trouble that is the whole process's: every tracker counts it, and it is said
-/// even if there is none.
-#[doc(hidden)]
-pub fn warn_all(kind: &'static str, message: impl Display) {
-    static SAID: LazyLock<Problems> = LazyLock::new(Problems::default);
-    for core in crate::ending::unended() {
-        core.problems.count(kind);
-    }
-    SAID.report(kind, message);
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Problems(Mutex<Own<BTreeMap<&'static str, u64>>>);
-
-impl Problems {
-    #[cold]
-    pub fn report(&self, kind: &'static str, message: impl Display) {
-        if self.count(kind) == 1 {
-            say(message);
-        }
-    }
-
-    pub fn count(&self, kind: &'static str) -> u64 {
-        let _own = Uncounted::begin();
-        let mut counts = lock(&self.0);
-        let count = counts.entry(kind).or_default();
-        *count += 1;
-        *count
-    }
-
-    pub fn counts(&self) -> BTreeMap<String, u64> {
-        let counts = lock(&self.0);
-        let seen = counts.iter().map(|(&kind, &count)| (kind, count));
-        let all = KINDS.iter().map(|&kind| (kind, 0)).chain(seen);
-        all.map(|(kind, count)| (kind.to_owned(), count)).collect()
-    }
-}
-
-pub(crate) fn say(message: impl Display) {
-    if tracing::event_enabled!(target: "highwater", tracing::Level::WARN) {
-        tracing::warn!(target: "highwater", "{message}");
-    } else {
-        // Not `eprintln!`, which panics on a closed pipe.
-        let _ = std::io::stderr().write_all(format!("highwater: warning: {message}\n").as_bytes());
-    }
+pub(crate) fn counts(problems: &Problems) -> BTreeMap<String, u64> {
+    let all = KINDS.iter().map(|&kind| (kind, 0)).chain(problems.counts());
+    all.map(|(kind, count)| (kind.to_owned(), count)).collect()
 }

@@ -6,7 +6,7 @@ use crate::own::{Own, lock};
 use crate::status::{DeviceStatus, LastStep, OutOfMemory, PhasePeak, ScopeRow, StepSummary};
 use crate::tracker::Core;
 use crate::{DeviceId, Status, probe, problem};
-use highwater_status::in_process::{self, Uncounted};
+use highwater_runtime::{Uncounted, embedding};
 use highwater_status::{build, unix_now};
 use std::collections::VecDeque;
 use std::sync::LazyLock;
@@ -118,7 +118,7 @@ pub(crate) fn identity(core: &Core) -> Status {
         host: settings.host.clone(),
         pid: std::process::id(),
         pid_namespace: core.pid_namespace,
-        embedded: in_process::is_embedded(),
+        embedded: embedding::is_embedded(),
         started_at: core.started_at,
         written_at: unix_now(),
     })
@@ -186,7 +186,7 @@ pub(crate) fn take(core: &Core) -> Status {
             ),
         );
     }
-    status.problems = core.problems.counts();
+    status.problems = problem::counts(&core.problems);
     status
 }
 

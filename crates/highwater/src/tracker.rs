@@ -6,16 +6,16 @@ use crate::devices::{DeviceSet, Devices, Wanted};
 use crate::ending::{self, Ending};
 use crate::failure::Report;
 use crate::names::Names;
-use crate::problem::{self, Problems};
+use crate::problem::{self};
 use crate::recorder::Recorder;
 use crate::settings::Settings;
 use crate::snapshot::{self, Progress};
 use crate::status::ExitReason;
 use crate::worker::Worker;
 use crate::{Builder, DeviceId, Status, Watch, publisher};
+use highwater_runtime::{ProcessMark, Warnings, embedding};
 use highwater_status::black_box::BlackBox;
-use highwater_status::fork::Birth;
-use highwater_status::{folder, in_process, unix_now};
+use highwater_status::{folder, unix_now};
 use std::fmt::{self, Debug, Display};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
@@ -76,12 +76,12 @@ pub(crate) struct Core {
     pub settings: Settings,
     pub started_at: f64,
     pub pid_namespace: Option<u64>,
-    pub birth: Birth,
+    pub birth: ProcessMark,
     pub live: AtomicBool,
     pub owner: Weak<Owner>,
     pub devices: Devices,
     pub names: Names,
-    pub problems: Problems,
+    pub problems: Arc<Warnings>,
     pub chunks: Registry,
     pub black_box: Option<BlackBox>,
     /// A bit for each thread's slot in the black box.
@@ -96,7 +96,7 @@ impl Core {
     /// False once the job has ended, when Highwater is disabled, and in a forked child.
     #[inline]
     pub fn is_live(&self) -> bool {
-        self.live.load(Relaxed) && self.birth.is_here()
+        self.live.load(Relaxed) && self.birth.is_current()
     }
 
     pub fn publish_now(&self) {
@@ -106,9 +106,13 @@ impl Core {
     }
 }
 
-impl in_process::Source for Core {
-    fn status(&self) -> Option<Status> {
-        self.is_live().then(|| snapshot::take(self))
+impl embedding::StatusSource for Core {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn status_json(&self) -> Option<Vec<u8>> {
+        self.is_live().then(|| snapshot::take(self).to_json())
     }
 }
 
@@ -126,10 +130,10 @@ impl Tracker {
     pub(crate) fn start(mut settings: Settings, wanted: Vec<Wanted>) -> Self {
         static SERIAL: AtomicU32 = AtomicU32::new(0);
         let enabled = !settings.disabled;
-        let problems = Problems::default();
+        let problems = Warnings::for_tracker();
         for complaint in settings.complaints.drain(..).filter(|_| enabled) {
             problems.count(problem::SETTING);
-            problem::say(complaint);
+            highwater_runtime::print_warning(complaint);
         }
         let owner = Arc::new_cyclic(|owner| {
             Owner(Arc::new(Core {
@@ -139,7 +143,7 @@ impl Tracker {
                 pid_namespace: rustix::fs::stat("/proc/self/ns/pid")
                     .ok()
                     .map(|stat| stat.st_ino),
-                birth: Birth::here(),
+                birth: ProcessMark::current(),
                 live: enabled.into(),
                 owner: owner.clone(),
                 devices: if enabled {
@@ -163,7 +167,7 @@ impl Tracker {
         if enabled {
             let core = &owner.0;
             ending::begin(core);
-            in_process::register(Arc::downgrade(core) as Weak<dyn in_process::Source>);
+            embedding::register(Arc::downgrade(core) as Weak<dyn embedding::StatusSource>);
             Recorder::start(core);
             publisher::start(core);
         }

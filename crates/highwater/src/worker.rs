@@ -1,7 +1,7 @@
 //! A background thread that can be woken, and stopped without waiting for ever.
 
 use crate::own::lock;
-use highwater_status::in_process::{Uncounted, enter_background};
+use highwater_runtime::{Uncounted, enter_background};
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;

@@ -2,7 +2,7 @@
 
 use super::{Collective, CollectiveError, DEFAULT_TIMEOUT, Operation, Payload};
 use crate::{DType, Error};
-use highwater::status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use parking_lot::{Condvar, Mutex};
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -4,6 +4,7 @@
 //! NCCL's id.
 
 use super::CollectiveError::{self, Timeout};
+use highwater_runtime::{Environment, Launch};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream, ToSocketAddrs};
@@ -36,23 +37,15 @@ impl Meeting {
         timeout: Duration,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, CollectiveError> {
-        let text = |name: &str| Some(variable(name)?.trim().to_owned()).filter(|t| !t.is_empty());
-        let number = |names: [&str; 2], default: u32| match names
-            .iter()
-            .find_map(|&name| Some((name, text(name)?)))
-        {
-            None => Ok(default),
-            Some((name, value)) => value
-                .parse()
-                .or_else(|_| failure(format!("{name} is {value:?}: set it to a whole number"))),
-        };
-        let (rank, world_size) = match ranks {
-            Some(ranks) => ranks,
-            None => (
-                number(["RANK", "SLURM_PROCID"], 0)?,
-                number(["WORLD_SIZE", "SLURM_NTASKS"], 1)?,
-            ),
-        };
+        let mut environment = Environment::new(|name| variable(name).map(Into::into));
+        let (rank, world_size) = ranks.unwrap_or_else(|| {
+            let launch = Launch::read(&mut environment);
+            (launch.rank, launch.world_size)
+        });
+        if let Some(complaint) = environment.complaints.pop() {
+            return failure(complaint);
+        }
+        let text = |name: &str| environment.text(name);
         if rank >= world_size {
             return failure(format!(
                 "there is no rank {rank} in a world of {world_size}: ranks count from 0"

@@ -4,8 +4,8 @@ use super::{Manager, Members, Static, somewhere};
 use crate::chunk::Slot;
 use crate::storage::{Account, Storage};
 use crate::{Chunk, DType, Error, Place, TensorId};
-use highwater::status::in_process::Uncounted;
 use highwater::{DeviceId, Kind, ModelData};
+use highwater_runtime::Uncounted;
 
 /// Tensors of one type that are packed together, and the kind of model data that they are.
 ///

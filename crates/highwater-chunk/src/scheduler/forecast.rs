@@ -2,7 +2,7 @@
 
 use crate::Manager;
 use highwater::Profile;
-use highwater::status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 
 /// One use of a chunk.
 #[derive(Clone, Copy, Debug)]

@@ -8,17 +8,8 @@ use crate::Error;
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result, sys};
 use highwater::DeviceId;
 use parking_lot::Mutex;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread::{self, ThreadId};
-
-/// cudarc panics at a missing library or symbol. Pools are the newest part of the driver that we
-/// call, so a driver with these has the rest.
-const NEWEST_SYMBOLS: [&str; 4] = [
-    "cuMemAllocAsync",
-    "cuMemFreeAsync",
-    "cuDeviceGetMemPool",
-    "cuMemPoolGetAttribute",
-];
 
 /// `CU_STREAM_PER_THREAD`, which names another stream on each thread.
 const PER_THREAD: usize = 2;
@@ -29,18 +20,6 @@ pub(crate) fn failed(error: DriverError) -> Error {
 
 pub(super) fn check(code: sys::CUresult) -> Result<(), Error> {
     code.result().map_err(failed)
-}
-
-fn find_driver() -> Result<libloading::Library, String> {
-    // SAFETY: loading NVIDIA's driver runs only its own initialisers.
-    let library = unsafe { libloading::Library::new("libcuda.so.1") }
-        .map_err(|_| "libcuda.so.1 can't be loaded".to_owned())?;
-    for symbol in NEWEST_SYMBOLS {
-        // SAFETY: the symbol is only looked up, never used.
-        unsafe { library.get::<*const ()>(symbol) }
-            .map_err(|_| format!("the driver is older than CUDA 11.2 (it lacks {symbol})"))?;
-    }
-    Ok(library)
 }
 
 /// A stream that cudarc doesn't know of. One that it knew of would make it record events around
@@ -131,10 +110,7 @@ pub(crate) struct Gpu {
 impl Gpu {
     /// The primary context of a GPU.
     pub fn context(ordinal: u32) -> Result<Arc<CudaContext>, Error> {
-        static DRIVER: OnceLock<Result<libloading::Library, String>> = OnceLock::new();
-        if let Err(cause) = DRIVER.get_or_init(find_driver) {
-            return Err(Error::NoGpu(cause.clone()));
-        }
+        highwater_runtime::libcuda::load().map_err(Error::NoGpu)?;
         CudaContext::new(ordinal as usize)
             .map_err(|error| Error::NoGpu(format!("cuda:{ordinal} gives {:?}", error.0)))
     }

@@ -6,8 +6,8 @@ mod rank;
 
 use highwater::DeviceId;
 use highwater::probe::CountingAllocator;
-use highwater::status::in_process::Uncounted;
 use highwater_chunk::{InProcess, Memory, Place, TensorState, Totals};
+use highwater_runtime::Uncounted;
 use plain::{Model, Op, Settings};
 use rank::Report;
 use std::sync::mpsc::channel;

@@ -2,12 +2,12 @@
 
 use super::plain::{DTYPES, Op, Seen, Settings, values};
 use half::{bf16, f16};
-use highwater::status::in_process::Uncounted;
 use highwater::{DeviceId, Kind, Tracker};
 use highwater_chunk::{
     ChunkState, DType, Error, Group, InProcess, Manager, Memory, Place, TensorId, TensorState,
     Totals,
 };
+use highwater_runtime::Uncounted;
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender};
 

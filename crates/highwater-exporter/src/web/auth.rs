@@ -1,8 +1,8 @@
 //! Basic authentication. bcrypt is slow on purpose, so it runs on a thread of its own, and a
 //! password that was right once is recognised without it.
 
-use crate::thread;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use highwater_runtime::spawn_background;
 use hyper::header::{AUTHORIZATION, HeaderMap};
 use parking_lot::Mutex;
 use ring::hmac;
@@ -85,7 +85,7 @@ impl Gate {
     pub fn start() -> io::Result<Self> {
         let (sender, queue) = mpsc::sync_channel(MAX_WAITING);
         let gate = Self(sender);
-        thread::spawn("hw-bcrypt", move || {
+        spawn_background("hw-bcrypt", move || {
             for (users, credentials, reply) in queue {
                 if !reply.is_closed() {
                     let _ = reply.send(users.is_proven(&credentials) || users.verify(credentials));

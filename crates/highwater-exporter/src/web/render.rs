@@ -2,10 +2,11 @@
 //! so that neither time nor memory grows with their number.
 
 use crate::collector::{Snapshot, Sources};
-use crate::{page, thread};
+use crate::page;
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use highwater_runtime::spawn_background;
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -48,7 +49,7 @@ impl Renderer {
         max_requests: usize,
     ) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>();
-        thread::spawn("hw-render", move || {
+        spawn_background("hw-render", move || {
             while let Ok(first) = queue.recv() {
                 let batch = [first].into_iter().chain(queue.try_iter()).collect();
                 // A panic fails these requests, and not all later ones.

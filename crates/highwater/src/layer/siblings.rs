@@ -6,7 +6,7 @@
 
 use crate::stack::Parent;
 use foldhash::fast::FixedState;
-use highwater_status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use std::collections::HashMap;
 use tracing::span::Id;
 

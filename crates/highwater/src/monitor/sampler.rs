@@ -6,7 +6,7 @@ use crate::own::{Own, lock};
 use crate::problem;
 use crate::tracker::Core;
 use crate::worker::Worker;
-use highwater_status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 

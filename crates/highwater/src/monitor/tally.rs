@@ -3,7 +3,7 @@
 use crate::status::Job;
 use crate::tracker::Core;
 use crate::{DeviceId, Watch};
-use highwater_status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use highwater_status::{build, unix_now};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

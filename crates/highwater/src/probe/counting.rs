@@ -1,8 +1,9 @@
 //! The exact probe for the host: a global allocator that counts.
 #![allow(unsafe_code)]
 
+use super::address_set::AddressSet;
 use super::{Details, Probe, ProbeError, Reading, host};
-use highwater_status::in_process::Uncounted;
+use highwater_runtime::Uncounted;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -68,11 +69,11 @@ fn add(bytes: i64) -> bool {
     is_peak
 }
 
+/// Highwater's own blocks. One that finds no room here is counted, from its allocation to its free.
+static OWN_BLOCKS: AddressSet<{ 1 << 15 }> = AddressSet::new();
+
 #[inline]
 fn count(bytes: i64, align: usize) {
-    if Uncounted::is_active() {
-        return;
-    }
     if add(bytes) {
         COUNTS.is_installed.store(true, Relaxed);
     }
@@ -83,11 +84,11 @@ fn count(bytes: i64, align: usize) {
 }
 
 #[inline]
-fn count_if_given(block: *mut u8, bytes: i64, align: usize) -> *mut u8 {
+fn note_new(block: *mut u8, layout: Layout) -> *mut u8 {
     if block.is_null() {
         crate::current::note_refused_allocation();
-    } else {
-        count(bytes, align);
+    } else if !(Uncounted::is_active() && OWN_BLOCKS.insert(block.addr())) {
+        count(layout.size() as i64, layout.align());
     }
     block
 }
@@ -97,33 +98,39 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for CountingAllocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are those that `A` needs.
-        count_if_given(
-            unsafe { self.0.alloc(layout) },
-            layout.size() as i64,
-            layout.align(),
-        )
+        note_new(unsafe { self.0.alloc(layout) }, layout)
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.
-        count_if_given(
-            unsafe { self.0.alloc_zeroed(layout) },
-            layout.size() as i64,
-            layout.align(),
-        )
+        note_new(unsafe { self.0.alloc_zeroed(layout) }, layout)
     }
 
     #[inline]
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+    unsafe fn realloc(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        let was_own = OWN_BLOCKS.remove(old.addr());
         // SAFETY: as above.
-        let block = unsafe { self.0.realloc(block, layout, size) };
-        count_if_given(block, size as i64 - layout.size() as i64, layout.align())
+        let new = unsafe { self.0.realloc(old, layout, size) };
+        let (block, size) = if new.is_null() {
+            crate::current::note_refused_allocation();
+            (old, layout.size())
+        } else {
+            (new, size)
+        };
+        if !was_own {
+            count(size as i64 - layout.size() as i64, layout.align());
+        } else if !OWN_BLOCKS.insert(block.addr()) {
+            count(size as i64, layout.align());
+        }
+        new
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        count(-(layout.size() as i64), layout.align());
+        if !OWN_BLOCKS.remove(block.addr()) {
+            count(-(layout.size() as i64), layout.align());
+        }
         // SAFETY: as above.
         unsafe { self.0.dealloc(block, layout) }
     }

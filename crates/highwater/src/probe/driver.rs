@@ -4,40 +4,7 @@
 use super::ProbeError;
 use crate::DeviceId;
 use cudarc::driver::sys::{self, CUmemPool_attribute as Attribute, CUresult};
-use libloading::os::unix::{Library, RTLD_LAZY};
-use std::sync::OnceLock;
-
-const LIBRARY: &str = "libcuda.so.1";
-/// cudarc panics on a missing symbol, so these are looked up first.
-const SYMBOLS: [&str; 10] = [
-    "cuInit",
-    "cuDeviceGet",
-    "cuDeviceGetCount",
-    "cuDeviceGetMemPool",
-    "cuDeviceGetUuid",
-    "cuDevicePrimaryCtxGetState",
-    "cuDeviceTotalMem_v2",
-    "cuMemPoolGetAttribute",
-    "cuMemPoolSetAttribute",
-    "cuThreadExchangeStreamCaptureMode",
-];
-
-/// The driver, once it is known to have every symbol. It is never unloaded.
-fn library(flags: i32) -> Result<&'static Library, ProbeError> {
-    static LOADED: OnceLock<Library> = OnceLock::new();
-    if let Some(library) = LOADED.get() {
-        return Ok(library);
-    }
-    // SAFETY: the driver's initializers have no preconditions.
-    let library = unsafe { Library::open(Some(LIBRARY), RTLD_LAZY | flags) }
-        .map_err(|_| format!("{LIBRARY} can't be loaded: install NVIDIA's driver"))?;
-    for symbol in SYMBOLS {
-        // SAFETY: the address isn't used.
-        unsafe { library.get::<*const ()>(symbol) }
-            .map_err(|_| format!("the driver lacks {symbol}: it takes CUDA 11.2 or later"))?;
-    }
-    Ok(LOADED.get_or_init(|| library))
-}
+use highwater_runtime::libcuda;
 
 #[inline]
 fn check(call: &'static str, result: CUresult) -> Result<(), ProbeError> {
@@ -56,7 +23,7 @@ fn check(call: &'static str, result: CUresult) -> Result<(), ProbeError> {
 /// driver: a process that will fork, or use no GPU, stays as it was.
 pub(crate) fn gpus_in_use() -> Vec<DeviceId> {
     let mut count = 0;
-    if library(libc::RTLD_NOLOAD).is_ok() {
+    if libcuda::if_loaded().is_some() {
         // SAFETY: the symbol exists, and gets a valid pointer. Before `cuInit` it leaves it alone.
         let _ = unsafe { sys::cuDeviceGetCount(&mut count) };
     }
@@ -86,7 +53,7 @@ pub(super) const RESERVED: Figure = Figure(
 
 impl Gpu {
     pub fn open(ordinal: u32) -> Result<Self, ProbeError> {
-        library(0)?;
+        libcuda::load()?;
         // SAFETY: the symbol exists.
         check("cuInit", unsafe { sys::cuInit(0) })?;
         Self::get(ordinal).map_err(|error| format!("there is no such GPU ({error})").into())
@@ -126,7 +93,8 @@ impl Gpu {
             type Call = unsafe extern "C" fn(*mut [u8; 16], sys::CUdevice) -> u32;
             let mut uuid = [0; 16];
             // SAFETY: both versions have this signature, and write 16 bytes.
-            let code = unsafe { library(0).ok()?.get::<Call>(symbol).ok()?(&mut uuid, self.0) };
+            let code =
+                unsafe { libcuda::load().ok()?.get::<Call>(symbol).ok()?(&mut uuid, self.0) };
             (code == 0).then(|| u128::from_be_bytes(uuid))
         };
         let parent = ask("cuDeviceGetUuid")?;

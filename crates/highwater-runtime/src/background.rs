@@ -1,0 +1,114 @@
+//! Threads that work beside a trainer without showing in its figures or ending it by a signal.
+
+use crate::uncounted::{Uncounted, uncounted};
+use std::io;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{Builder, JoinHandle};
+use std::time::Duration;
+
+/// Makes the calling thread a background thread. Its memory is uncounted from now on. A write to a
+/// closed socket or past `ulimit -f` gives it an error, where a signal would end the trainer.
+#[allow(unsafe_code)]
+pub fn enter_background() {
+    std::mem::forget(Uncounted::begin());
+    let mut signals = std::mem::MaybeUninit::uninit();
+    // SAFETY: `sigemptyset` initializes the set, and only this thread's mask changes.
+    unsafe {
+        libc::sigemptyset(signals.as_mut_ptr());
+        libc::sigaddset(signals.as_mut_ptr(), libc::SIGPIPE);
+        libc::sigaddset(signals.as_mut_ptr(), libc::SIGXFSZ);
+        libc::pthread_sigmask(libc::SIG_BLOCK, signals.as_ptr(), std::ptr::null_mut());
+    }
+}
+
+/// Runs `work` on a new [background](enter_background) thread.
+pub fn spawn_background(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    uncounted(|| {
+        Builder::new().name(name.to_owned()).spawn(|| {
+            enter_background();
+            work();
+        })
+    })
+}
+
+#[derive(Debug, Default)]
+struct Flags {
+    is_woken: bool,
+    is_stopping: bool,
+    has_rested: bool,
+    is_done: bool,
+}
+
+/// A background thread that works in rounds. The thread rests between rounds, and its owner wakes
+/// and stops it. Every wait has a limit, because a file system or a driver can hang.
+#[derive(Debug, Default)]
+pub struct BackgroundThread {
+    flags: Mutex<Flags>,
+    changed: Condvar,
+}
+
+impl BackgroundThread {
+    /// Starts the thread.
+    pub fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        work: impl FnOnce(&Self) + Send + 'static,
+    ) -> io::Result<()> {
+        let this = Arc::clone(self);
+        let thread = spawn_background(name, move || {
+            work(&this);
+            this.set(|flags| flags.is_done = true);
+        });
+        thread
+            .map(drop)
+            .inspect_err(|_| self.set(|flags| flags.is_done = true))
+    }
+
+    /// Sleeps until `period` is over or the thread is woken. Returns false when it should stop.
+    pub fn rest(&self, period: Duration) -> bool {
+        if !std::mem::replace(&mut self.flags().has_rested, true) {
+            self.changed.notify_all();
+        }
+        self.wait(period, |flags| flags.is_woken || flags.is_stopping);
+        let mut flags = self.flags();
+        flags.is_woken = false;
+        !flags.is_stopping
+    }
+
+    /// Ends the thread's rest early.
+    pub fn wake(&self) {
+        self.set(|flags| flags.is_woken = true);
+    }
+
+    /// Asks the thread to stop at its next rest.
+    pub fn stop(&self) {
+        self.set(|flags| flags.is_stopping = true);
+    }
+
+    /// Waits for the thread's first round of work.
+    pub fn wait_until_ready(&self, limit: Duration) {
+        self.wait(limit, |flags| flags.has_rested || flags.is_done);
+    }
+
+    /// Waits for the thread's end.
+    pub fn wait_until_done(&self, limit: Duration) {
+        self.wait(limit, |flags| flags.is_done);
+    }
+
+    fn flags(&self) -> MutexGuard<'_, Flags> {
+        self.flags.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn set(&self, change: impl FnOnce(&mut Flags)) {
+        change(&mut self.flags());
+        self.changed.notify_all();
+    }
+
+    fn wait(&self, limit: Duration, until: impl Fn(&Flags) -> bool) {
+        let waited = (self.changed).wait_timeout_while(self.flags(), limit, |flags| !until(flags));
+        drop(waited.unwrap_or_else(PoisonError::into_inner));
+    }
+}

@@ -1,0 +1,22 @@
+//! What Highwater's crates need to live inside someone else's process without disturbing it.
+//!
+//! This crate is internal: its items may change in any release. Adapters use `highwater::adapter`.
+
+mod background;
+pub mod embedding;
+mod environment;
+mod fork;
+mod launcher;
+#[cfg(feature = "cuda")]
+pub mod libcuda;
+mod lock;
+mod uncounted;
+mod warning;
+
+pub use background::{BackgroundThread, enter_background, spawn_background};
+pub use environment::Environment;
+pub use fork::{ParentOnlyFile, ProcessLocal, ProcessMark};
+pub use launcher::{Launch, Workload};
+pub use lock::{Lock, LockGuard};
+pub use uncounted::{Uncounted, uncounted};
+pub use warning::{Warnings, print_warning, warn_process};

@@ -1,0 +1,61 @@
+//! What a trainer has worked out about its memory.
+
+use crate::location::Phase;
+use crate::macros::{named_enum, records};
+
+named_enum! {
+    /// The rule behind a [`Finding`].
+    FindingKind {
+        /// Blocks outlive their step, and their sum keeps rising.
+        Leak = "leak",
+        /// The forward pass's blocks are alive in the optimizer, or pile up in evaluation.
+        GraphKept = "graph_kept",
+        /// The forward pass's blocks make most of the peak.
+        Activations = "activations",
+        /// The optimizer's own blocks make the peak.
+        OptimizerTemporaries = "optimizer_temporaries",
+        /// The backward pass leaves blocks that are no trained weight's gradient.
+        UnusedGradients = "unused_gradients",
+        /// One block is a tenth of the peak or more.
+        LargeBlock = "large_block",
+        /// One step peaks far above the usual.
+        OutlierStep = "outlier_step",
+        /// Much memory from before the first step stays, and nobody tracks it.
+        UntrackedWeights = "untracked_weights",
+        /// The optimizer holds weights that get no gradient.
+        NoGradient = "no_gradient",
+        /// At a refusal, the allocator's cache held the room that was needed.
+        Cache = "cache",
+        /// At a refusal, another process held the room that was needed.
+        Neighbour = "neighbour",
+        /// A rule from a later release.
+        #[default]
+        #[serde(other)]
+        Other = "other",
+    }
+}
+
+records! {
+    /// A cause of memory use, with its place and its cure.
+    pub struct Finding {
+        /// The rule that found it.
+        pub kind: FindingKind,
+        /// The bytes that it accounts for. For a leak, all that has leaked so far.
+        pub bytes: u64,
+        /// The phase in which the memory was allocated.
+        pub phase: Option<Phase>,
+        /// The scope in which it was allocated. A `*` stands for any number, as in `blocks.*.attn`.
+        pub scope: Option<String>,
+        /// The user's code that allocated it: `path:line`, or a function's name if the program has
+        /// no line tables.
+        pub source: Option<String>,
+        /// What was found, in whole sentences.
+        pub text: String,
+        /// What to change, in whole sentences.
+        pub cure: String,
+        /// How much lower the run's peak would be with the cure, if that can be told.
+        pub saving: Option<u64>,
+        /// How fast a leak grows.
+        pub bytes_per_step: Option<u64>,
+    }
+}
