@@ -3,14 +3,20 @@
 //! Any local user can write there, so these readers follow no link, never block, and take a
 //! limited number of bytes. They change nothing. See the [crate's example](crate).
 
+mod liveness;
+
+#[doc(hidden)]
+pub use liveness::may_still_write;
+
 use crate::black_box::{self, LastWords};
 use crate::{Exit, ExitReason, ReadError, Status};
 use highwater_runtime::Environment;
 use rustix::fs::{CWD, Mode, OFlags, openat};
 use rustix::io::Errno;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -49,7 +55,7 @@ pub fn is_alive(folder: &Path) -> Result<bool, ReadError> {
 
 /// What a folder tells without being parsed.
 #[doc(hidden)]
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Glance {
     /// Whether its trainer holds the lock.
     pub alive: bool,
@@ -57,6 +63,8 @@ pub struct Glance {
     pub bytes: u64,
     /// When that was written.
     pub modified: SystemTime,
+    /// The inode of its status, which changes when a trainer replaces the file.
+    pub inode: u64,
 }
 
 /// Looks at a folder, at a small part of the cost of [`read`].
@@ -69,6 +77,7 @@ pub fn glance(folder: &Path) -> Result<Glance, ReadError> {
         alive,
         bytes: status.len(),
         modified: status.modified()?,
+        inode: status.ino(),
     })
 }
 
@@ -76,14 +85,26 @@ pub fn glance(folder: &Path) -> Result<Glance, ReadError> {
 ///
 /// [`Status::exit`] is `None` only if the trainer lives. One that died without a word gets the
 /// reason [`ExitReason::Killed`], with the scope and readings that it left behind.
+///
+/// A trainer in another PID namespace counts as alive for five seconds after its last status, even
+/// if its lock looks free. It may be in a sandbox that doesn't share its locks.
 pub fn read(folder: &Path) -> Result<Status, ReadError> {
+    read_with(folder, liveness::is_writing_from_a_sandbox)
+}
+
+/// Like [`read`], but `is_alive_unlocked` decides on a trainer that has a free lock and no exit.
+#[doc(hidden)]
+pub fn read_with(
+    folder: &Path,
+    is_alive_unlocked: impl FnOnce(&Status) -> bool,
+) -> Result<Status, ReadError> {
     let folder = open_folder(folder)?;
     // The lock comes first: a trainer writes its exit, then lets go.
     let alive = is_locked(&folder)?;
     let json = read_limited(&folder, STATUS_FILE, Status::MAX_BYTES)?;
     check_density(&json)?;
     let mut status = Status::from_json(&json)?;
-    if !alive && status.exit.is_none() {
+    if !alive && status.exit.is_none() && !is_alive_unlocked(&status) {
         let last = read_limited(&folder, BLACK_BOX_FILE, black_box::BYTES as u64)
             .ok()
             .and_then(|bytes| LastWords::from_bytes(&bytes));
@@ -128,12 +149,7 @@ fn mark_killed(status: &mut Status, last: Option<LastWords>) {
 }
 
 fn is_locked(folder: &File) -> Result<bool, ReadError> {
-    // Shared, so that two readers don't take each other for the trainer.
-    match open_file(folder, LOCK_FILE)?.try_lock_shared() {
-        Ok(()) => Ok(false),
-        Err(TryLockError::WouldBlock) => Ok(true),
-        Err(TryLockError::Error(error)) => Err(error.into()),
-    }
+    Ok(liveness::is_held(&open_file(folder, LOCK_FILE)?)?)
 }
 
 fn read_limited(folder: &File, name: &str, limit: u64) -> Result<Vec<u8>, ReadError> {

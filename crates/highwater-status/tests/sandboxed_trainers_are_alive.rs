@@ -1,0 +1,28 @@
+//! A sandbox such as gVisor doesn't share its locks, so a living trainer's lock looks free.
+
+use highwater_status::{ExitReason, Status, build, directory, unix_now};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+fn exit_of_unlocked(pid_namespace: u64, seconds_ago: f64) -> Option<ExitReason> {
+    let folder = tempfile::tempdir().unwrap();
+    let status = build!(Status {
+        pid_namespace: Some(pid_namespace),
+        written_at: unix_now() - seconds_ago
+    });
+    fs::write(folder.path().join("lock"), "").unwrap();
+    fs::write(folder.path().join("status.json"), status.to_json()).unwrap();
+    Some(directory::read(folder.path()).unwrap().exit?.reason)
+}
+
+#[test]
+fn a_trainer_in_another_namespace_lives_while_it_writes() {
+    assert_eq!(exit_of_unlocked(7, 0.0), None);
+    assert_eq!(exit_of_unlocked(7, 6.0), Some(ExitReason::Killed));
+}
+
+#[test]
+fn in_our_own_namespace_the_lock_decides_at_once() {
+    let ours = fs::metadata("/proc/self/ns/pid").unwrap().ino();
+    assert_eq!(exit_of_unlocked(ours, 0.0), Some(ExitReason::Killed));
+}
