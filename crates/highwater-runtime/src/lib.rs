@@ -12,11 +12,13 @@ pub mod libcuda;
 mod lock;
 mod uncounted;
 mod warning;
+mod workload;
 
 pub use background::{BackgroundThread, enter_background, spawn_background};
 pub use environment::Environment;
 pub use fork::{ParentOnlyFile, ProcessLocal, ProcessMark};
-pub use launcher::{Launch, Workload};
+pub use launcher::Launch;
 pub use lock::{Lock, LockGuard};
 pub use uncounted::{Uncounted, uncounted};
 pub use warning::{Warnings, print_warning, warn_process};
+pub use workload::Workload;
