@@ -58,6 +58,9 @@ class Printer:
             names.append(declaration)
         for predicate in generics["where_predicates"]:
             match predicate:
+                case {"bound_predicate": {"type": {"resolved_path": {"args": None}}}}:
+                    # A bound on a concrete type, as serde's derive writes, always holds.
+                    pass
                 case {"bound_predicate": inner}:
                     self.declare(inner["generic_params"])
                     subject = self.type(inner["type"])

@@ -109,6 +109,10 @@ COMPATIBLE = {
         "pub fn f<'a, T: Send + Sync>(one: &'a T) {}",
         "pub fn f<'b, U>(two: &'b U) where U: Sync + Send {}",
     ),
+    "idle_bound": (
+        TYPE + "impl Drop for A where A: Send { fn drop(&mut self) {} }",
+        TYPE + "impl Drop for A { fn drop(&mut self) {} }",
+    ),
     "self_type": (
         TYPE + "impl A { pub fn f(_: A) {} }",
         TYPE + "impl A { pub fn f(_: Self) {} }",
