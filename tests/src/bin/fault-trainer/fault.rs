@@ -6,8 +6,9 @@ use highwater::enter_scope;
 use std::mem::forget;
 use std::time::Duration;
 
+pub const STEPS_IN_A_ROUND: usize = 20;
 const FAULTY_STEP: usize = 3;
-const NAMES_IN_A_STEP: usize = 1_000_000 / crate::STEPS_IN_A_ROUND;
+const NAMES_IN_A_STEP: usize = 1_000_000 / STEPS_IN_A_ROUND;
 
 #[derive(Default)]
 pub struct Fault {
@@ -60,7 +61,7 @@ impl Fault {
             "names" => self.names.iter().for_each(|name| drop(enter_scope(name))),
             "million-names" => {
                 let numbers = match self.steps {
-                    steps @ ..crate::STEPS_IN_A_ROUND => {
+                    steps @ ..STEPS_IN_A_ROUND => {
                         steps * NAMES_IN_A_STEP..(steps + 1) * NAMES_IN_A_STEP
                     }
                     _ => 0..300,

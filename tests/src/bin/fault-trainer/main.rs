@@ -7,7 +7,7 @@ mod fault;
 mod system;
 mod witness;
 
-use fault::Fault;
+use fault::{Fault, STEPS_IN_A_ROUND};
 use highwater::probe::CountingAllocator;
 use highwater::{Phase, enter_phase, enter_scope, enter_step};
 use std::hint::black_box;
@@ -17,7 +17,6 @@ use witness::Witnessed;
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator::new();
 
-const STEPS_IN_A_ROUND: usize = 20;
 const POINTS: usize = 16;
 
 fn main() -> io::Result<()> {
