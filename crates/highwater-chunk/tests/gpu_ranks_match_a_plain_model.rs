@@ -6,10 +6,9 @@ mod model;
 use highwater_chunk::Memory;
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn in_gpu_and_pinned_memory() {
-    let Ok(_keeps_the_context) = Memory::cuda(0) else {
-        return println!("skipped: no GPU");
-    };
+    let _keeps_the_context = Memory::cuda(0).expect("this test needs a GPU");
     for seed in 0..24 {
         model::check(seed, 100, || Memory::cuda(0).unwrap());
     }

@@ -7,8 +7,7 @@ use cudarc::driver::{CudaContext, CudaStream, sys};
 use highwater::{DeviceId, Kind, Phase, Tracker};
 use highwater_chunk::TensorState::{Compute, ReadyForReduce};
 use highwater_chunk::{
-    CollectiveError, DType, Error, Group, Intent, Manager, Memory, Nccl, Place, Placement,
-    Scheduler, TensorId,
+    DType, Error, Group, Intent, Manager, Memory, Nccl, Place, Placement, Scheduler, TensorId,
 };
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -21,9 +20,7 @@ const ELEMENTS: usize = 8 << 20;
 fn on_gpu(test: impl FnOnce(&Tracker, &Arc<CudaContext>)) {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    let Ok(_memory) = Memory::cuda(0) else {
-        return println!("skipped: no GPU");
-    };
+    let _memory = Memory::cuda(0).expect("this test needs a GPU");
     let tracker = Tracker::builder()
         .device(DeviceId::Cuda(0))
         .publish(false)
@@ -101,11 +98,13 @@ fn relay(tracker: &Tracker, memory: Memory, stream: &CudaStream) {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn beside_work_on_the_per_thread_stream() {
     on_gpu(|tracker, gpu| relay(tracker, Memory::cuda(0).unwrap(), &gpu.per_thread_stream()));
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn beside_work_on_a_stream_of_the_trainers() {
     on_gpu(|tracker, gpu| {
         let stream = gpu.new_stream().unwrap();
@@ -114,6 +113,7 @@ fn beside_work_on_a_stream_of_the_trainers() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn without_a_copy_back_if_they_were_only_read() {
     on_gpu(|tracker, _| {
         let mut manager = Manager::builder(Memory::cuda(0).unwrap())
@@ -138,6 +138,7 @@ fn without_a_copy_back_if_they_were_only_read() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn that_find_the_gpu_full() {
     on_gpu(|tracker, gpu| {
         let mut manager = Manager::builder(Memory::cuda(0).unwrap())
@@ -174,6 +175,7 @@ fn that_find_the_gpu_full() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn in_training_under_every_placement() {
     on_gpu(|tracker, _| {
         let shape = transformer(3, 16);
@@ -200,28 +202,16 @@ fn in_training_under_every_placement() {
     });
 }
 
-/// NCCL for a world of one, unless the machine has none.
-fn nccl() -> Option<Nccl> {
-    match Nccl::builder(0)
-        .rank(0, 1)
-        .timeout(Duration::from_secs(60))
-        .connect()
-    {
-        Err(Error::Collective(CollectiveError::Backend(cause)))
-            if cause.contains("can't be loaded") =>
-        {
-            println!("skipped: no NCCL");
-            None
-        }
-        outcome => Some(outcome.unwrap()),
-    }
-}
-
 #[test]
+#[ignore = "needs a GPU and NCCL; run tests/gpu"]
 fn and_nccl_with_a_world_of_one() {
     on_gpu(|_, _| {
         for distributed in [false, true] {
-            let Some(nccl) = nccl() else { return };
+            let nccl = Nccl::builder(0)
+                .rank(0, 1)
+                .timeout(Duration::from_secs(60))
+                .connect()
+                .unwrap();
             let builder = Manager::builder(Memory::cuda(0).unwrap())
                 .collective(nccl)
                 .chunk_elements(1280);

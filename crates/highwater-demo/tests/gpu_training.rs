@@ -5,6 +5,7 @@ mod gpu;
 
 #[cfg(not(feature = "cuda"))]
 #[test]
-fn needs_the_cuda_feature() {
-    println!("skipped: no GPU");
+#[ignore = "needs a GPU and the CUDA toolkit; run tests/gpu"]
+fn all_tests_of_the_cuda_feature() {
+    panic!("these tests were left out of the build: put nvcc on the PATH, and run tests/gpu");
 }

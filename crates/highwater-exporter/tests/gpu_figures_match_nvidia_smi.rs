@@ -25,10 +25,9 @@ fn nvidia_smi(arguments: &[&str]) -> Option<String> {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn the_exporter_adds_no_device_memory_and_its_figures_are_right() {
-    if nvidia_smi(&["--query-gpu=uuid"]).is_none() {
-        return println!("skipped: no GPU");
-    }
+    nvidia_smi(&["--query-gpu=uuid"]).expect("this test needs a GPU");
     let context = CudaContext::new(0).unwrap();
     let stream = context.default_stream();
     let dir = TempDir::new().unwrap();

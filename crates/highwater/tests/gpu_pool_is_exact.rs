@@ -133,10 +133,9 @@ fn a_real_out_of_memory_error_is_published(stream: &Arc<CudaStream>) {
 
 /// In a process of its own, since the driver shuts down before Highwater's exit handler runs.
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn process_exit_keeps_the_last_reading_and_warns_of_nothing() {
-    if nvidia_smi("uuid").is_none() {
-        return println!("skipped: no GPU");
-    }
+    nvidia_smi("uuid").expect("this test needs a GPU");
     if std::env::var_os("EXIT_IN_A_SCOPE").is_some() {
         highwater::run(|| {
             let _held = CudaContext::new(0)?
@@ -152,7 +151,7 @@ fn process_exit_keeps_the_last_reading_and_warns_of_nothing() {
     }
     let root = tempfile::tempdir().unwrap();
     let child = Command::new(std::env::current_exe().unwrap())
-        .arg("process_exit")
+        .args(["process_exit", "--ignored"])
         .env("EXIT_IN_A_SCOPE", "1")
         .env("HIGHWATER_DIR", root.path())
         .output()
@@ -172,10 +171,9 @@ fn process_exit_keeps_the_last_reading_and_warns_of_nothing() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn on_the_gpu() {
-    if nvidia_smi("uuid").is_none() {
-        return println!("skipped: no GPU");
-    }
+    nvidia_smi("uuid").expect("this test needs a GPU");
     // Built before CUDA is touched, as `highwater::run` is: it has to find the GPU later.
     let (root, idle) = (tempfile::tempdir().unwrap(), nvidia_smi("memory.used"));
     let tracker = Tracker::builder().status_dir(root.path()).build();

@@ -118,12 +118,13 @@ fn the_pool_peaks_are_exact_beside_other_readers(context: &Arc<CudaContext>) {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn memory_outside_the_pool_is_seen() {
-    // Not by a query, which could fail on a GPU too, and would then skip the test.
     let list = Command::new("nvidia-smi").arg("-L").output();
-    if !list.is_ok_and(|list| list.stdout.starts_with(b"GPU")) {
-        return println!("skipped: no GPU");
-    }
+    assert!(
+        list.is_ok_and(|list| list.stdout.starts_with(b"GPU")),
+        "this test needs a GPU"
+    );
     let mut passed = vec![catch_unwind(no_context_is_made).is_ok()];
     let context = CudaContext::new(0).unwrap();
     context.bind_to_thread().unwrap();

@@ -1,5 +1,5 @@
 use crate::stage::{LOSS, Stage, TRAINER, advancing, assert_exact, finish_with_one_warning};
-use crate::stage::{has, on, problems, start, steps, unshare};
+use crate::stage::{on, problems, require, start, steps, unshare};
 use highwater_tests::{Exporter, Node, command, eventually};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -7,13 +7,14 @@ use std::path::Path;
 use std::process::Command;
 
 /// Runs the trainer after `script`, whose mounts are its own.
-fn after_mounting(stage: &Stage, run: &str, script: &str) -> Option<Command> {
+fn after_mounting(stage: &Stage, run: &str, script: &str) -> Command {
     let shell = |then: &str| {
         let mut shell = on(&stage.node, run, unshare(&["--mount"]));
         shell.args(["sh", "-c", &format!("{script} && exec \"$0\""), then]);
         shell
     };
-    has("mount namespaces", &mut shell("true")).then(|| shell(TRAINER))
+    require("mount namespaces", &mut shell("true"));
+    shell(TRAINER)
 }
 
 #[test]
@@ -49,27 +50,23 @@ fn a_directory_that_cannot_be_made_is_tried_again() {
 }
 
 #[test]
+#[ignore = "needs namespaces; run tests/run"]
 fn a_read_only_directory_costs_one_warning() {
     let stage = Stage::new();
     let script = r#"mount --bind -o ro "$HIGHWATER_DIR" "$HIGHWATER_DIR""#;
-    let Some(mut trainer) = after_mounting(&stage, "read-only", script) else {
-        return;
-    };
-    let trainer = start(&mut trainer);
+    let trainer = start(&mut after_mounting(&stage, "read-only", script));
     assert_eq!(steps(&stage.advancing("healthy"), "read-only"), None);
     finish_with_one_warning(trainer, "Read-only file system");
     stage.end();
 }
 
 #[test]
+#[ignore = "needs namespaces; run tests/run"]
 fn a_directory_that_is_full_at_the_start_and_again_later_costs_one_warning() {
     let stage = Stage::new();
     let script = r#"mount -t tmpfs -o size=512k small "$HIGHWATER_DIR" &&
         head -c 512K /dev/zero > "$HIGHWATER_DIR/.filler""#;
-    let Some(mut trainer) = after_mounting(&stage, "full", script) else {
-        return;
-    };
-    let mut trainer = start(&mut trainer);
+    let mut trainer = start(&mut after_mounting(&stage, "full", script));
     trainer.line_with("can't publish");
 
     let small = format!(

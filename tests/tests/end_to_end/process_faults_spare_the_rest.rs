@@ -1,4 +1,4 @@
-use crate::stage::{EXIT, LOSS, Stage, TRAINER, assert_exact, has, on, start, steps, unshare};
+use crate::stage::{EXIT, LOSS, Stage, TRAINER, assert_exact, on, require, start, steps, unshare};
 use highwater::status::directory;
 use highwater_tests::{Binary, Exporter, Node, Process, Scrape, Signal, command, eventually};
 use std::fs::{self, Permissions};
@@ -69,11 +69,10 @@ fn a_forked_child_neither_ends_its_parent_nor_keeps_it_alive() {
 }
 
 #[test]
+#[ignore = "needs namespaces; run tests/run"]
 fn trainers_that_are_each_pid_1_stay_apart() {
     let container = || unshare(&["--pid", "--fork", "--kill-child"]);
-    if !has("PID namespaces", container().arg("true")) {
-        return;
-    }
+    require("PID namespaces", container().arg("true"));
     let stage = Stage::new();
     let [mut first, mut second] = ["first", "second"].map(|run| {
         let trainer = start(on(&stage.node, run, container()).arg(TRAINER));
@@ -91,6 +90,7 @@ fn trainers_that_are_each_pid_1_stay_apart() {
 }
 
 #[test]
+#[ignore = "needs root; run tests/run"]
 fn users_with_umask_077_share_a_directory() {
     let as_user = |user: u32, program: &Path| -> Command {
         let mut shell = command("sh");
@@ -100,12 +100,10 @@ fn users_with_umask_077_share_a_directory() {
         shell.uid(user).gid(user).current_dir("/");
         shell
     };
-    if !has(
+    require(
         "root, to be other users",
         &mut as_user(60_001, "true".as_ref()),
-    ) {
-        return;
-    }
+    );
     // The build directory may be closed to them.
     let node = Node::default();
     fs::set_permissions(node.path(""), Permissions::from_mode(0o1777)).unwrap();

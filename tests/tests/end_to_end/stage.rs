@@ -134,13 +134,10 @@ pub fn unshare(namespaces: &[&str]) -> Command {
     unshare
 }
 
-/// Whether `trial` works here. If not, this says that the test is skipped.
-pub fn has(what: &str, trial: &mut Command) -> bool {
-    let works = trial.output().is_ok_and(|output| output.status.success());
-    if !works {
-        // Past the test runner's capture, which would hide it.
-        let line = format!("skipped: no {what}\n");
-        std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
-    }
-    works
+/// Fails the test at once, naming what the machine lacks, unless `trial` succeeds.
+#[track_caller]
+pub fn require(what: &str, trial: &mut Command) {
+    let output = trial.output();
+    let works = output.as_ref().is_ok_and(|output| output.status.success());
+    assert!(works, "this test needs {what}: {output:?}");
 }

@@ -8,6 +8,7 @@ use highwater_candle::{DryRun, Offload, Placement};
 use highwater_demo::Gpt;
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn each_period_is_within_two_percent_of_a_real_step() {
     on_gpu(|device| {
         tracked(|tracker| {
@@ -42,6 +43,7 @@ fn each_period_is_within_two_percent_of_a_real_step() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn a_model_that_does_not_fit_gets_its_dry_run_and_trains() {
     on_gpu(|device| {
         let expected = plain_losses(device, 6, 1)?;
@@ -75,6 +77,7 @@ fn a_model_that_does_not_fit_gets_its_dry_run_and_trains() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn the_largest_batch_runs_and_a_tenth_more_does_not() {
     on_gpu(|device| {
         let _ballast = Ballast::leaving(device, 24 << 30);

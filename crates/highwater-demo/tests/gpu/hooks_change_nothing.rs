@@ -8,6 +8,7 @@ use highwater::{Kind, Phase, Status, Tracker};
 use highwater_candle as hw;
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn gradients_losses_and_peaks_are_the_same() {
     on_gpu(|device| {
         assert_eq!(
@@ -39,6 +40,7 @@ fn gradients_losses_and_peaks_are_the_same() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn model_data_is_exact_and_every_layer_is_measured() {
     on_gpu(|device| {
         tracked(|tracker| {
@@ -66,6 +68,7 @@ fn model_data_is_exact_and_every_layer_is_measured() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn a_graph_can_span_the_host_and_the_gpu() {
     on_gpu(|device| {
         tracked(|tracker| {
@@ -86,6 +89,7 @@ fn a_graph_can_span_the_host_and_the_gpu() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn running_out_of_memory_is_published_with_its_scope() {
     on_gpu(|device| {
         let (model, _varmap, mut optimizer) = plain(device)?;

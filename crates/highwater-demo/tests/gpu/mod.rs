@@ -19,9 +19,7 @@ const GPU: DeviceId = DeviceId::Cuda(0);
 fn on_gpu(test: impl FnOnce(&Device) -> Result<()>) {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    let Ok(device) = Device::new_cuda(0) else {
-        return println!("skipped: no GPU");
-    };
+    let device = Device::new_cuda(0).expect("this test needs a GPU");
     test(&device).unwrap();
     device.synchronize().unwrap();
 }

@@ -8,6 +8,7 @@ use highwater_demo::{Config, Gpt};
 const HALF: u64 = PARAMETER_BYTES / 2;
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn no_operation_reads_an_absent_weight_or_its_views() {
     on_gpu(|device| {
         operations::assert_absent_weights_fail(device);
@@ -17,6 +18,7 @@ fn no_operation_reads_an_absent_weight_or_its_views() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn every_placement_gives_the_plain_losses_to_the_bit() {
     on_gpu(|device| {
         let expected = plain_losses(device, 20, 2)?;
@@ -41,6 +43,7 @@ fn every_placement_gives_the_plain_losses_to_the_bit() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn chunks_never_pass_the_budget() {
     on_gpu(|device| {
         tracked(|_| {
@@ -58,6 +61,7 @@ fn chunks_never_pass_the_budget() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn a_checkpoint_resumes_on_a_stream_of_its_own() {
     on_gpu(|device| {
         let (expected, directory) = (plain_losses(device, 4, 2)?, tempfile::tempdir()?);
@@ -80,6 +84,7 @@ fn a_checkpoint_resumes_on_a_stream_of_its_own() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn two_ranks_match_one_with_the_doubled_batch() {
     // In-process ranks exchange chunks through the host, which is slow for a large model.
     let small = |vb: candle_nn::VarBuilder| {

@@ -72,7 +72,7 @@ fn a_list_that_mixes_namespaces_attributes_nothing() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
+#[ignore = "needs root and namespaces; run tests/run"]
 fn a_trainer_in_a_container_is_found_by_its_pid_on_the_host() {
     let mut unshare = Command::new("unshare");
     let container = Reaped(
