@@ -1,16 +1,15 @@
-//! Settings, and putting the layer together.
+//! The settings that a program can give in code, and the assembly of the export's parts.
 
-use crate::client::Client;
-use crate::environment::Environment;
-use crate::guard::FlushGuard;
-use crate::queue::{Intake, Queue};
-use crate::request::Encoder;
+use crate::collector::Collector;
+use crate::collector::endpoint::Endpoint;
+use crate::environment::{Environment, MILLISECONDS};
+use crate::guard::{Export, FlushGuard};
+use crate::layer::queueing_layer;
+use crate::queue::Queue;
+use crate::resources::Resources;
 use crate::schedule::Schedule;
-use crate::sender;
-use crate::uncounted::Quiet;
+use crate::sender::Sender;
 use highwater_runtime::Uncounted;
-use opentelemetry::trace::TracerProvider;
-use opentelemetry_sdk::trace::SdkTracerProvider;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -19,11 +18,7 @@ use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, registry::LookupSpan};
 
-const TRACES_PATH: &str = "/v1/traces";
-const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
-const MILLISECONDS: &str = "a whole number of milliseconds";
-
-/// Settings for the export. They start from the environment, and each call overrides it.
+/// Settings for the export. Each method overrides the environment variable that it names.
 ///
 /// ```
 /// # unsafe { std::env::set_var("OTEL_SDK_DISABLED", "true") };
@@ -50,39 +45,41 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// The environment's settings.
+    /// A builder that takes every setting from the environment.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The collector's address, to which `/v1/traces` is added. Default:
+    /// The collector's URL. For HTTP, `/v1/traces` is added to it. Default:
     /// `OTEL_EXPORTER_OTLP_ENDPOINT`.
     pub fn endpoint(mut self, url: impl Into<String>) -> Self {
         self.endpoint = Some(url.into());
         self
     }
 
-    /// Sends a header with each request, beside those of `OTEL_EXPORTER_OTLP_HEADERS`.
+    /// Sends a header with each request, in addition to those of
+    /// `OTEL_EXPORTER_OTLP_HEADERS`. It replaces one of the same name.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.headers.push((name.into(), value.into()));
         self
     }
 
-    /// In how many first steps scopes and chunk operations get spans. Default:
+    /// Scopes and chunk operations get spans in this many steps at the start of the run. Default:
     /// `HIGHWATER_TRACE_STEPS`, or 5.
     pub fn first_steps(mut self, steps: u64) -> Self {
         self.first_steps = Some(steps);
         self
     }
 
-    /// Later, they get spans in each step whose number is a multiple of this; with 0, in none.
-    /// Default: `HIGHWATER_TRACE_EVERY`, or 100.
+    /// After the first steps, scopes and chunk operations get spans in each step whose number is a
+    /// multiple of this. With 0 they get no more. Default: `HIGHWATER_TRACE_EVERY`, or 100.
     pub fn every(mut self, steps: u64) -> Self {
         self.every = Some(steps);
         self
     }
 
-    /// Whether each tensor transition gets a span in those steps too. Default: false.
+    /// Whether each tensor's change of state gets a span, in the steps in which scopes get one.
+    /// Default: false.
     pub fn transitions(mut self, transitions: bool) -> Self {
         self.transitions = transitions;
         self
@@ -101,105 +98,78 @@ impl Builder {
         self
     }
 
-    /// The layer, and the guard that sends the last spans.
+    /// Starts the export. Returns the layer, and the guard that sends the last spans.
     ///
-    /// Both do nothing if no collector is named, if `OTEL_SDK_DISABLED` is true, or, after a
-    /// warning, if the endpoint, protocol or a certificate can't be used. The layer takes only
-    /// Highwater's spans, and hides nothing from other layers.
+    /// Both do nothing if no collector is named, or if `OTEL_SDK_DISABLED` is true. They also do
+    /// nothing, after one warning, if the endpoint, the protocol or a certificate can't be used.
+    /// The layer takes only Highwater's spans, and hides nothing from other layers.
     ///
-    /// This is a `tracing-opentelemetry` layer, and two of those panic on a span that both take. If
-    /// your subscriber has one already, filter the target `highwater` out of it, or let it export
-    /// Highwater's spans in place of this.
+    /// This is a `tracing-opentelemetry` layer, and two such layers panic on a span that both take.
+    /// If your subscriber has one already, either filter the target `highwater` out of yours, or
+    /// let yours export Highwater's spans and don't add this one.
     #[must_use = "the export ends when the guard is dropped"]
     pub fn build<S>(self) -> (impl Layer<S> + Send + Sync, FlushGuard)
     where
         S: Subscriber + for<'span> LookupSpan<'span> + Send + Sync,
     {
-        let (started, timeout) = self.start_or_warn();
-        let layer = started.as_ref().map(|(queue, _)| {
-            let intake = Intake(Arc::clone(queue));
-            let provider = SdkTracerProvider::builder().with_span_processor(intake);
-            tracing_opentelemetry::layer()
-                .with_tracer(provider.build().tracer("highwater"))
-                .with_context_activation(false)
-                .with_tracked_inactivity(false)
-                .with_location(false)
-                .with_threads(false)
-                .with_target(false)
+        let _uncounted = Uncounted::begin();
+        let mut env = Environment::of_process();
+        let started = self.start(&mut env).unwrap_or_else(|cause| {
+            env.complain(format!("no traces are exported: {cause}"));
+            None
         });
-        let (queue, schedule) = started.unzip();
-        // Filtered even when off: beside other filtered layers, a bare `None` seems to want every
-        // event, and Highwater's warnings would go nowhere.
+        env.warn();
+        let (export, schedule) = started.unzip();
+        let layer = (export.as_ref()).map(|export| queueing_layer(Arc::clone(&export.queue)));
+        // The layer has a filter even when it is off. Beside other filtered layers, a bare `None`
+        // appears to want every event, and Highwater's warnings would not reach standard error.
         let schedule = schedule.unwrap_or_else(|| Schedule::new(0, 0, LevelFilter::OFF));
-        (
-            Quiet(layer).with_filter(schedule),
-            FlushGuard::new(queue, timeout),
-        )
+        (layer.with_filter(schedule), FlushGuard::new(export))
     }
 
-    /// What the layer needs, unless it is off; and the flush timeout.
-    fn start_or_warn(&self) -> (Option<(Arc<Queue>, Schedule)>, Duration) {
-        let _own = Uncounted::begin();
-        let mut env = Environment::new(std::env::vars_os());
-        let started = self.url(&mut env).and_then(|url| {
-            let refuse = |cause| format!("no traces are exported: {cause}");
-            let started = self.start(&url, &mut env);
-            started
-                .map_err(|cause| env.complaints.push(refuse(cause)))
-                .ok()
-        });
-        let timeout = self.flush_timeout.unwrap_or_else(|| {
-            let read = |_| time_limit(&mut env, "OTEL_BSP_EXPORT_TIMEOUT");
-            (started.as_ref().and_then(read)).unwrap_or(Duration::from_secs(3))
-        });
-        if !env.complaints.is_empty() {
-            highwater_runtime::warn_process("setting", env.complaints.join("; "));
-        }
-        (started, timeout)
-    }
-
-    /// Where to send, if anywhere.
-    fn url(&self, env: &mut Environment) -> Option<String> {
-        let exporters = env.text("OTEL_TRACES_EXPORTER");
-        let wants_otlp = exporters.as_ref().map(|list| {
-            let is_otlp = |name: &str| name.trim().eq_ignore_ascii_case("otlp");
-            list.split(',').any(is_otlp)
-        });
-        if env.is_on("OTEL_SDK_DISABLED", "true", "false") {
-            return None;
-        }
-        if let (Some(list), Some(false)) = (exporters, wants_otlp) {
-            if !list.eq_ignore_ascii_case("none") {
-                env.complaints.push(format!(
-                    "no traces are exported: OTEL_TRACES_EXPORTER is {list:?}: write otlp or none"
-                ));
+    /// Starts the sending thread. Returns `None` if the export is off.
+    fn start(&self, env: &mut Environment) -> Result<Option<(Export, Schedule)>, String> {
+        let Some(endpoint) = Endpoint::read(self.endpoint.as_deref(), env)? else {
+            return Ok(None);
+        };
+        let (flush_timeout, timeout_setting) = match self.flush_timeout {
+            Some(timeout) => (timeout, "`Builder::flush_timeout`"),
+            None => {
+                let name = "OTEL_BSP_EXPORT_TIMEOUT";
+                (env.time_limit(name).unwrap_or(Duration::from_secs(3)), name)
             }
-            return None;
-        }
-        let with_path = |base: &str| format!("{}{TRACES_PATH}", base.trim().trim_end_matches('/'));
-        (self.endpoint.as_deref().map(with_path))
-            .or_else(|| env.text("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
-            .or_else(|| Some(with_path(&env.text("OTEL_EXPORTER_OTLP_ENDPOINT")?)))
-            .or_else(|| wants_otlp.map(|_| with_path(DEFAULT_ENDPOINT)))
+        };
+        let export = Export {
+            queue: Arc::new(self.queue(env)),
+            flush_timeout,
+            timeout_advice: format!(
+                "check that {} names a collector that this machine can reach ({endpoint}), or \
+                 raise {timeout_setting}",
+                endpoint.setting
+            ),
+        };
+        let collector = Collector::read(endpoint, &self.headers, env)?;
+        let (schedule, resources) = (self.schedule(env), Resources::read(env));
+        Sender::new(Arc::clone(&export.queue), collector, resources).spawn(flush_timeout)?;
+        Ok(Some((export, schedule)))
     }
 
-    fn start(&self, url: &str, env: &mut Environment) -> Result<(Arc<Queue>, Schedule), String> {
-        let timeout = time_limit(env, &env.otlp("TIMEOUT")).unwrap_or(Duration::from_secs(10));
-        let client = Client::new(url, &self.headers, timeout, env)?;
-
+    fn queue(&self, env: &mut Environment) -> Queue {
         let mut spans = |name| {
             env.number(name, "a whole number, from 1")
                 .map(NonZeroUsize::get)
         };
         let size = self.queue_size.or_else(|| spans("OTEL_BSP_MAX_QUEUE_SIZE"));
-        let batch = spans("OTEL_BSP_MAX_EXPORT_BATCH_SIZE");
+        let batch_size = spans("OTEL_BSP_MAX_EXPORT_BATCH_SIZE");
         let delay: Option<u32> = env.number("OTEL_BSP_SCHEDULE_DELAY", MILLISECONDS);
-        let queue = Arc::new(Queue::new(
+        Queue::new(
             size.unwrap_or(32_768),
-            batch.unwrap_or(512),
+            batch_size.unwrap_or(512),
             Duration::from_millis(delay.unwrap_or(1000).into()),
-        ));
+        )
+    }
 
+    fn schedule(&self, env: &mut Environment) -> Schedule {
         let mut steps = |name| env.number(name, "a whole number, from 0");
         let first = self.first_steps.or_else(|| steps("HIGHWATER_TRACE_STEPS"));
         let every = self.every.or_else(|| steps("HIGHWATER_TRACE_EVERY"));
@@ -207,22 +177,8 @@ impl Builder {
             true => LevelFilter::TRACE,
             false => LevelFilter::DEBUG,
         };
-        let schedule = Schedule::new(first.unwrap_or(5), every.unwrap_or(100), level);
-
-        sender::spawn(Arc::clone(&queue), Encoder::new(env), client).map_err(|error| {
-            format!("a thread can't start ({error}): raise the limit on threads")
-        })?;
-        Ok((queue, schedule))
+        Schedule::new(first.unwrap_or(5), every.unwrap_or(100), level)
     }
-}
-
-fn time_limit(env: &mut Environment, name: &str) -> Option<Duration> {
-    let milliseconds = match env.number(name, MILLISECONDS)? {
-        // The specification's word for no limit.
-        0 => u32::MAX,
-        milliseconds => milliseconds,
-    };
-    Some(Duration::from_millis(milliseconds.into()))
 }
 
 /// Leaves out the endpoint and the headers, which may hold secrets.
@@ -232,23 +188,5 @@ impl fmt::Debug for Builder {
             .field("first_steps", &self.first_steps)
             .field("every", &self.every)
             .finish_non_exhaustive()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_default_endpoint_is_used_only_when_otlp_is_asked_for() {
-        let url = |builder: Builder, name: &str, value: &str| {
-            builder.url(&mut Environment::new([(name.into(), value.into())]))
-        };
-        assert_eq!(url(Builder::new(), "OTEL_SERVICE_NAME", "a"), None);
-        let asked = url(Builder::new(), "OTEL_TRACES_EXPORTER", "console, OTLP");
-        assert_eq!(asked.unwrap(), "http://localhost:4318/v1/traces");
-        let own = Builder::new().endpoint("http://own/");
-        let own = url(own, "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://other");
-        assert_eq!(own.unwrap(), "http://own/v1/traces");
     }
 }

@@ -1,8 +1,7 @@
 //! The trainer's handle on the export.
 
 use crate::queue::{Counts, Queue};
-use highwater_runtime::ProcessMark;
-use highwater_runtime::Uncounted;
+use highwater_runtime::{ProcessMark, warn_process};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use std::time::Duration;
 /// Sends the last spans when it is dropped, and ends the export. It waits for the collector no
 /// longer than the [flush timeout](crate::Builder::flush_timeout).
 ///
-/// `std::process::exit` drops nothing: call [`flush`](Self::flush) before it.
+/// `std::process::exit` runs no destructors, so call [`flush`](Self::flush) before it.
 ///
 /// ```
 /// # unsafe { std::env::set_var("OTEL_SDK_DISABLED", "true") };
@@ -24,38 +23,46 @@ use std::time::Duration;
 /// ```
 #[must_use = "the export ends when this is dropped"]
 pub struct FlushGuard {
-    queue: Option<Arc<Queue>>,
-    timeout: Duration,
-    birth: ProcessMark,
+    export: Option<Export>,
+    process: ProcessMark,
+}
+
+/// What the guard needs of an export that has started.
+pub(crate) struct Export {
+    pub queue: Arc<Queue>,
+    pub flush_timeout: Duration,
+    /// What the user should change if the last flush runs out of time.
+    pub timeout_advice: String,
 }
 
 impl FlushGuard {
-    pub(crate) fn new(queue: Option<Arc<Queue>>, timeout: Duration) -> Self {
+    pub(crate) fn new(export: Option<Export>) -> Self {
         Self {
-            queue,
-            timeout,
-            birth: ProcessMark::current(),
+            export,
+            process: ProcessMark::current(),
         }
     }
 
-    /// A forked child has no thread that sends, and may find the queue locked for good.
-    fn queue(&self) -> Option<&Queue> {
-        self.queue.as_deref().filter(|_| self.birth.is_current())
+    /// Returns `None` in a forked child, which has no sending thread, and may have inherited the
+    /// queue's lock while it was held.
+    fn export(&self) -> Option<&Export> {
+        self.export.as_ref().filter(|_| self.process.is_current())
     }
 
     fn counts(&self) -> Counts {
-        self.queue().map(Queue::counts).unwrap_or_default()
+        let counts = self.export().map(|export| export.queue.counts());
+        counts.unwrap_or_default()
     }
 
     /// Whether the settings named a collector, and could be used.
     pub fn is_exporting(&self) -> bool {
-        self.queue().is_some()
+        self.export().is_some()
     }
 
-    /// Sends all spans that have ended, without retries, and waits. Each is then counted as
-    /// exported or dropped, unless this returns false: the time ran out.
+    /// Sends all spans that have ended, and waits until each is counted as exported or dropped.
+    /// A request that fails is repeated only once. Returns false if the flush timeout ran out.
     pub fn flush(&self) -> bool {
-        self.queue().is_none_or(|queue| queue.flush(self.timeout))
+        (self.export()).is_none_or(|export| export.queue.flush(export.flush_timeout))
     }
 
     /// How many spans the collector has accepted.
@@ -71,20 +78,19 @@ impl FlushGuard {
 
 impl Drop for FlushGuard {
     fn drop(&mut self) {
-        let Some(queue) = self.queue() else {
+        let Some(export) = self.export() else {
             return;
         };
-        let _own = Uncounted::begin();
-        queue.flush(self.timeout);
-        let unsent = queue.close();
-        queue.report_overflow();
+        export.queue.flush(export.flush_timeout);
+        let unsent = export.queue.close();
+        export.queue.report_overflow();
         if unsent > 0 {
-            highwater_runtime::warn_process(
+            warn_process(
                 "otlp_export",
                 format_args!(
                     "the last {unsent} spans were dropped, because the collector didn't take them \
-                     in {:?}: check the collector, or raise OTEL_BSP_EXPORT_TIMEOUT",
-                    self.timeout
+                     in {:?}: {}",
+                    export.flush_timeout, export.timeout_advice
                 ),
             );
         }

@@ -13,23 +13,28 @@
 //! # std::io::Result::Ok(())
 //! ```
 //!
-//! Every step and phase gets a span. Scopes and chunk operations get theirs in the first 5 steps,
-//! and then in one of 100. Run, rank and GPU are resource attributes.
+//! Every step and phase gets a span. Scopes and chunk operations get spans in the first 5 steps,
+//! and then in every 100th step. The run, the rank and the GPU are resource attributes.
 //!
-//! A step only adds to a queue, which a thread sends as `http/protobuf`. What the collector doesn't
-//! take in time is dropped and counted. A setting that can't be used costs a warning, never the job.
+//! A step only adds its spans to a queue, and a background thread sends them. Spans that the
+//! collector doesn't take are dropped and counted. A wrong setting causes one warning that names
+//! it, and training goes on.
+//!
+//! The default protocol is `http/protobuf`. With the `grpc` feature,
+//! `OTEL_EXPORTER_OTLP_PROTOCOL=grpc` works too.
 #![forbid(unsafe_code)]
 
 mod builder;
-mod client;
+mod collector;
+mod diagnosis;
 mod environment;
 mod guard;
+mod layer;
 mod queue;
-mod request;
+mod resources;
 mod schedule;
 mod sender;
-mod tls;
-mod uncounted;
+mod transport;
 
 pub use builder::Builder;
 pub use guard::FlushGuard;
@@ -37,8 +42,8 @@ pub use guard::FlushGuard;
 use tracing::Subscriber;
 use tracing_subscriber::{Layer, registry::LookupSpan};
 
-/// A layer and its guard, with settings from the environment: see [`Builder::build`], and the
-/// [crate] for an example.
+/// Starts the export with the settings in the environment, and returns a layer and its guard.
+/// [`Builder::build`] has the details, and the [crate's page](crate) has an example.
 #[must_use = "the export ends when the guard is dropped"]
 pub fn layer<S>() -> (impl Layer<S> + Send + Sync, FlushGuard)
 where

@@ -1,36 +1,47 @@
-//! Spans between their end and their request. The SDK's own queue keeps its count of drops to
-//! itself, and has one resource for all ranks.
+//! Holds spans from their end until the sending thread takes them.
+//!
+//! The SDK's `BatchSpanProcessor` doesn't reveal how many spans it dropped. When it is full it drops
+//! the newest span, which is the step's own, because a step ends after its scopes.
+//!
+//! The queue has one lock, and no other lock is taken while it is held.
 
-use opentelemetry::Context;
-use opentelemetry_sdk::error::OTelSdkResult;
-use opentelemetry_sdk::trace::{Span, SpanData, SpanProcessor};
+use highwater_runtime::warn_process;
+use opentelemetry_sdk::trace::SpanData;
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use tokio::sync::Notify;
 
-/// Keeps a request under the 20 MiB that OTLP recommends.
-const MAX_BATCH: usize = 8192;
+/// Keeps a request under the 20 MiB that the OpenTelemetry Collector takes by default.
+const MAX_BATCH_SIZE: usize = 8192;
 
 #[derive(Debug)]
 pub(crate) struct Queue {
     size: usize,
-    batch: usize,
+    batch_size: usize,
+    /// How long a batch waits to fill.
     delay: Duration,
     state: Mutex<State>,
-    changed: Condvar,
+    /// Wakes the sending thread.
+    work: Notify,
+    /// Wakes the threads that wait for a flush.
+    progress: Condvar,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    /// Boxed, so that growing it costs a step little.
+    /// The spans are boxed, so that a step copies little when the deque grows.
     waiting: VecDeque<Box<SpanData>>,
-    /// How many spans have ever been let in, and how many of those have been sent or given up.
+    /// How many spans have ever entered the queue.
     admitted: u64,
-    settled: u64,
-    /// Until this many are settled, someone is waiting, and nothing is put off.
-    urgent: u64,
-    closed: bool,
-    /// Spans that found no room, and that no warning has counted yet.
+    /// How many of those have been sent or given up.
+    finished: u64,
+    /// A thread is waiting until `finished` reaches this number.
+    flush_target: u64,
+    is_closed: bool,
+    /// Whether the last request failed as a whole.
+    is_failing: bool,
+    /// How many spans have found no room since the last warning about that.
     overflowed: u64,
     counts: Counts,
 }
@@ -42,19 +53,20 @@ pub(crate) struct Counts {
 }
 
 impl State {
-    fn is_urgent(&self) -> bool {
-        self.closed || self.settled < self.urgent
+    fn is_flushing(&self) -> bool {
+        self.finished < self.flush_target
     }
 }
 
 impl Queue {
-    pub fn new(size: usize, batch: usize, delay: Duration) -> Self {
+    pub fn new(size: usize, batch_size: usize, delay: Duration) -> Self {
         Self {
             size,
-            batch: batch.min(size.div_ceil(2)).clamp(1, MAX_BATCH),
+            batch_size: batch_size.min(size.div_ceil(2)).clamp(1, MAX_BATCH_SIZE),
             delay: delay.max(Duration::from_millis(1)),
             state: Mutex::default(),
-            changed: Condvar::new(),
+            work: Notify::new(),
+            progress: Condvar::new(),
         }
     }
 
@@ -62,13 +74,9 @@ impl Queue {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn wait(&self, limit: Duration, until: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let waited = (self.changed).wait_timeout_while(self.lock(), limit, |state| !until(state));
-        waited.unwrap_or_else(PoisonError::into_inner).0
-    }
-
-    fn push(&self, span: SpanData) {
-        // A step ends after its scopes, so the last eighth is kept for steps and phases.
+    /// Adds a span, or counts it as dropped. It never waits for room.
+    pub fn push(&self, span: SpanData) {
+        // The last eighth of the queue is kept for steps and phases.
         let is_detail = |key: &str| key == "scope" || key == "chunk.id";
         let room = match (span.attributes.iter()).any(|pair| is_detail(pair.key.as_str())) {
             true => self.size - self.size / 8,
@@ -76,10 +84,10 @@ impl Queue {
         };
         let span = Box::new(span);
         let mut state = self.lock();
-        if state.closed {
+        if state.is_closed {
             state.counts.dropped += 1;
             drop(state);
-            highwater_runtime::warn_process(
+            warn_process(
                 "otlp_export",
                 "spans are lost, because the `FlushGuard` has been dropped: keep it in a named \
                  variable, such as `_flush`, to the end of `main`",
@@ -87,8 +95,9 @@ impl Queue {
         } else if state.waiting.len() < room {
             state.waiting.push_back(span);
             state.admitted += 1;
-            if state.waiting.len() == self.batch {
-                self.changed.notify_all();
+            if state.waiting.len() == self.batch_size {
+                drop(state);
+                self.work.notify_waiters();
             }
         } else {
             state.counts.dropped += 1;
@@ -96,73 +105,100 @@ impl Queue {
         }
     }
 
-    /// Waits for a full batch or the delay's end, and takes what there is. `None` once closed.
-    pub fn take(&self) -> Option<Vec<SpanData>> {
-        let is_due = |state: &State| state.waiting.len() >= self.batch || state.is_urgent();
-        let mut state = self.wait(self.delay, is_due);
-        let count = state.waiting.len().min(self.batch);
-        let boxes: VecDeque<_> = state.waiting.drain(..count).collect();
-        let is_open = !state.closed;
-        drop(state);
-        is_open.then(|| boxes.into_iter().map(|span| *span).collect())
+    async fn until(&self, condition: impl Fn(&State) -> bool) {
+        loop {
+            // This comes before the check, so that no notification between the two is missed.
+            let changed = self.work.notified();
+            if condition(&self.lock()) {
+                return;
+            }
+            changed.await;
+        }
     }
 
-    /// Books the fate of a batch.
-    pub fn settle(&self, exported: u64, dropped: u64) {
+    /// Whether a thread is waiting for a flush.
+    pub fn is_flushing(&self) -> bool {
+        self.lock().is_flushing()
+    }
+
+    pub async fn until_flushing(&self) {
+        self.until(State::is_flushing).await;
+    }
+
+    pub async fn until_closed(&self) {
+        self.until(|state| state.is_closed).await;
+    }
+
+    /// Waits for a full batch, a flush or the end of the delay. The batch may be empty.
+    pub async fn next_batch(&self) -> Vec<SpanData> {
+        let is_due = |state: &State| state.waiting.len() >= self.batch_size || state.is_flushing();
+        let _ = tokio::time::timeout(self.delay, self.until(is_due)).await;
         let mut state = self.lock();
-        // Closing has counted this batch as dropped.
-        if !state.closed {
-            state.settled += exported + dropped;
-            state.counts.exported += exported;
-            state.counts.dropped += dropped;
-            self.changed.notify_all();
+        let count = state.waiting.len().min(self.batch_size);
+        let boxes: VecDeque<_> = state.waiting.drain(..count).collect();
+        drop(state);
+        boxes.into_iter().map(|span| *span).collect()
+    }
+
+    /// Records what became of the spans of one request.
+    pub fn finish(&self, counts: Counts) {
+        let mut state = self.lock();
+        // `close` has already counted these spans as dropped.
+        if !state.is_closed {
+            state.finished += counts.exported + counts.dropped;
+            state.counts.exported += counts.exported;
+            state.counts.dropped += counts.dropped;
+            state.is_failing = counts.exported == 0;
+            self.progress.notify_all();
         }
     }
 
-    /// Sleeps, unless someone is waiting for a flush.
-    pub fn pause(&self, time: Duration) {
-        drop(self.wait(time, State::is_urgent));
-    }
-
-    pub fn is_urgent(&self) -> bool {
-        self.lock().is_urgent()
-    }
-
-    /// Waits until all that is queued now has been sent or given up. False if time ran out.
+    /// Waits until every span that is queued now has been sent or given up. Returns false if the
+    /// time ran out first.
     pub fn flush(&self, limit: Duration) -> bool {
-        let goal = {
+        let target = {
             let mut state = self.lock();
-            state.urgent = state.admitted;
-            state.urgent
+            state.flush_target = state.admitted;
+            state.flush_target
         };
-        self.changed.notify_all();
-        let mut state = self.wait(limit, |state| state.settled >= goal);
-        if state.urgent == goal {
-            state.urgent = 0;
+        self.work.notify_waiters();
+        let waited =
+            (self.progress).wait_timeout_while(self.lock(), limit, |state| state.finished < target);
+        let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
+        if state.flush_target == target {
+            state.flush_target = 0;
         }
-        state.settled >= goal
+        state.finished >= target
     }
 
     /// Ends the export, and returns how many spans that leaves unsent.
     pub fn close(&self) -> u64 {
         let mut state = self.lock();
-        let unsent = state.admitted - state.settled;
+        let unsent = state.admitted - state.finished;
         state.counts.dropped += unsent;
-        state.closed = true;
+        state.is_closed = true;
         state.waiting = VecDeque::new();
-        self.changed.notify_all();
+        drop(state);
+        self.work.notify_waiters();
         unsent
     }
 
-    /// Warns if spans have found the queue full. This is for threads that aren't in a step.
+    /// Warns if spans have found the queue full. `push` doesn't, because it runs inside a step.
     pub fn report_overflow(&self) {
-        let spans = std::mem::take(&mut self.lock().overflowed);
+        let mut state = self.lock();
+        let spans = std::mem::take(&mut state.overflowed);
+        let cure = match state.is_failing {
+            true => "the export is failing, as an earlier warning explains",
+            false => {
+                "raise OTEL_BSP_MAX_QUEUE_SIZE or HIGHWATER_TRACE_EVERY, or use a faster collector"
+            }
+        };
+        drop(state);
         if spans > 0 {
-            highwater_runtime::warn_process(
+            warn_process(
                 "otlp_queue",
                 format_args!(
-                    "{spans} spans were dropped, because {} were waiting for the collector: raise \
-                     OTEL_BSP_MAX_QUEUE_SIZE or HIGHWATER_TRACE_EVERY, or use a faster collector",
+                    "{spans} spans were dropped, because {} were waiting for the collector: {cure}",
                     self.size
                 ),
             );
@@ -171,25 +207,5 @@ impl Queue {
 
     pub fn counts(&self) -> Counts {
         self.lock().counts
-    }
-}
-
-/// The queue, as the SDK sees it. Flushing is the guard's.
-#[derive(Debug)]
-pub(crate) struct Intake(pub Arc<Queue>);
-
-impl SpanProcessor for Intake {
-    fn on_start(&self, _: &mut Span, _: &Context) {}
-
-    fn on_end(&self, span: SpanData) {
-        self.0.push(span);
-    }
-
-    fn force_flush(&self) -> OTelSdkResult {
-        Ok(())
-    }
-
-    fn shutdown_with_timeout(&self, _: Duration) -> OTelSdkResult {
-        Ok(())
     }
 }

@@ -1,6 +1,8 @@
-//! Which spans are exported. A sampler would decide too late: after most of a span's cost.
+//! Chooses the spans that are exported.
+//!
+//! This is a `tracing` filter, because an OpenTelemetry sampler decides only after most of a span's
+//! cost has been paid.
 
-use highwater_runtime::Uncounted;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use tracing::field::{Field, Visit};
@@ -11,13 +13,13 @@ use tracing::{Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Filter};
 use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
-/// Takes all steps and phases, and what is inside the chosen ones.
+/// Takes every step and phase. It takes scopes and chunk operations only inside the chosen ones.
 pub(crate) struct Schedule {
     first: u64,
     every: u64,
     level: LevelFilter,
-    /// Phases outside steps, such as evaluations, have no number but this.
-    lone_phases: AtomicU64,
+    /// Numbers the phases that run outside steps, such as evaluations.
+    phases_outside_steps: AtomicU64,
 }
 
 /// Marks a step or phase whose scopes get spans.
@@ -29,7 +31,7 @@ impl Schedule {
             first,
             every,
             level,
-            lone_phases: AtomicU64::new(0),
+            phases_outside_steps: AtomicU64::new(0),
         }
     }
 
@@ -37,24 +39,25 @@ impl Schedule {
         number < self.first || number.checked_rem(self.every) == Some(0)
     }
 
-    /// Never an event: a warning that a layer wants no longer goes to standard error.
+    /// This is false for events, because a warning that a layer takes doesn't go to standard error.
     fn may_take(&self, meta: &Metadata<'_>) -> bool {
         meta.is_span() && meta.target() == "highwater" && *meta.level() <= self.level
     }
 }
 
-fn is_outline(meta: &Metadata<'_>) -> bool {
+fn is_step_or_phase(meta: &Metadata<'_>) -> bool {
     *meta.level() <= Level::INFO
 }
 
-/// `span` is one that the filter took, and it takes a scope only in a chosen step.
+/// Whether the scopes inside `span` get spans. The filter sees only spans that it took, so a scope
+/// that it sees is always inside a chosen step.
 fn is_chosen<'a, S: LookupSpan<'a>>(span: SpanRef<'a, S>) -> bool {
-    !is_outline(span.metadata()) || span.extensions().get::<Chosen>().is_some()
+    !is_step_or_phase(span.metadata()) || span.extensions().get::<Chosen>().is_some()
 }
 
 impl<S: Subscriber + for<'span> LookupSpan<'span>> Filter<S> for Schedule {
     fn callsite_enabled(&self, meta: &'static Metadata<'static>) -> Interest {
-        match (self.may_take(meta), is_outline(meta)) {
+        match (self.may_take(meta), is_step_or_phase(meta)) {
             (false, _) => Interest::never(),
             (true, true) => Interest::always(),
             (true, false) => Interest::sometimes(),
@@ -62,7 +65,8 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Filter<S> for Schedule {
     }
 
     fn enabled(&self, meta: &Metadata<'_>, context: &Context<'_, S>) -> bool {
-        self.may_take(meta) && (is_outline(meta) || context.lookup_current().is_some_and(is_chosen))
+        self.may_take(meta)
+            && (is_step_or_phase(meta) || context.lookup_current().is_some_and(is_chosen))
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
@@ -70,7 +74,10 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Filter<S> for Schedule {
     }
 
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        let Some(span) = context.span(id).filter(|span| is_outline(span.metadata())) else {
+        let Some(span) = context
+            .span(id)
+            .filter(|span| is_step_or_phase(span.metadata()))
+        else {
             return;
         };
         let mut step = StepNumber(None);
@@ -78,15 +85,15 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Filter<S> for Schedule {
         let chosen = match (step.0, span.parent()) {
             (Some(number), _) => self.chooses(number),
             (None, Some(parent)) => is_chosen(parent),
-            (None, None) => self.chooses(self.lone_phases.fetch_add(1, Ordering::Relaxed)),
+            (None, None) => self.chooses(self.phases_outside_steps.fetch_add(1, Ordering::Relaxed)),
         };
         if chosen {
-            let _own = Uncounted::begin();
-            span.extensions_mut().replace(Chosen);
+            highwater_runtime::uncounted(|| span.extensions_mut().replace(Chosen));
         }
     }
 }
 
+/// Finds the `step` field of a span.
 struct StepNumber(Option<u64>);
 
 impl Visit for StepNumber {

@@ -1,80 +1,118 @@
-//! The thread that empties the queue, and retries as the OTLP specification asks.
+//! The thread that takes batches from the queue, sends them, and warns when spans are lost.
 
-use crate::client::{Client, Refusal};
-use crate::queue::Queue;
-use crate::request::Encoder;
-use highwater_runtime::enter_background;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTracePartialSuccess;
-use std::io;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use crate::collector::Collector;
+use crate::diagnosis;
+use crate::queue::{Counts, Queue};
+use crate::resources::Resources;
+use crate::transport::{Outcome, Transport};
+use highwater_runtime::{enter_background, spawn_background, warn_process};
+use std::error::Error;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use tokio::runtime::Runtime;
+use tokio::sync::OnceCell;
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-const MAX_PAUSE: Duration = Duration::from_secs(300);
+const THREAD_NAME: &str = "highwater-otlp";
 
-pub(crate) fn spawn(queue: Arc<Queue>, encoder: Encoder, client: Client) -> io::Result<()> {
-    let thread = std::thread::Builder::new().name("highwater-otlp".to_owned());
-    let work = move || {
-        enter_background();
-        while let Some(spans) = queue.take() {
-            queue.report_overflow();
-            let count = spans.len() as u64;
-            if count > 0 {
-                let answer = deliver(&queue, &client, &encoder.encode(spans));
-                let dropped = judge(&client, count, answer);
-                queue.settle(count - dropped, dropped);
-            }
-        }
-    };
-    thread.spawn(work).map(drop)
+pub(crate) struct Sender {
+    queue: Arc<Queue>,
+    collector: Collector,
+    resources: Resources,
+    /// Only the first warning is shown, so the advice for it is worked out once.
+    advice: OnceCell<String>,
 }
 
-fn deliver(
-    queue: &Queue,
-    client: &Client,
-    body: &[u8],
-) -> Result<ExportTracePartialSuccess, Refusal> {
-    let began = Instant::now();
-    let mut backoff = FIRST_BACKOFF;
-    loop {
-        let is_last_try = queue.is_urgent();
-        match client.post(body) {
-            Err(refusal) if refusal.is_passing && !is_last_try => {
-                // With jitter, so that a job's ranks don't all come back at once.
-                let own = backoff.mul_f64(0.5 + fastrand::f64());
-                queue.pause(refusal.wait.unwrap_or_default().max(own).min(MAX_PAUSE));
-                backoff = (2 * backoff).min(MAX_PAUSE);
-                if began.elapsed() >= client.timeout {
-                    return Err(refusal);
+impl Sender {
+    pub fn new(queue: Arc<Queue>, collector: Collector, resources: Resources) -> Self {
+        Self {
+            queue,
+            collector,
+            resources,
+            advice: OnceCell::new(),
+        }
+    }
+
+    /// Starts the thread, which runs until the queue is closed.
+    ///
+    /// The thread makes its own tokio runtime, because the caller may be inside another one.
+    pub fn spawn(self, flush_timeout: Duration) -> Result<(), String> {
+        let (report, started) = mpsc::channel();
+        let work = move || {
+            let prepared = self.prepare(flush_timeout);
+            let _ = report.send(prepared.as_ref().err().map(ToString::to_string));
+            if let Ok((runtime, transport)) = prepared {
+                runtime.block_on(async {
+                    tokio::select! {
+                        biased;
+                        () = self.queue.until_closed() => {}
+                        () = self.send_forever(transport) => {}
+                    }
+                });
+            }
+        };
+        spawn_background(THREAD_NAME, work).map_err(|error| {
+            format!("a thread can't start ({error}): raise the limit on threads")
+        })?;
+        match started.recv() {
+            Ok(None) => Ok(()),
+            Ok(Some(error)) => Err(format!("the exporter can't start: {error}")),
+            Err(_) => Err("the exporter panicked as it started".to_owned()),
+        }
+    }
+
+    fn prepare(&self, flush_timeout: Duration) -> Result<(Runtime, Transport), Box<dyn Error>> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            // tokio looks up host names on threads of its own.
+            .thread_name(THREAD_NAME)
+            .on_thread_start(enter_background)
+            .build()?;
+        let transport =
+            runtime.block_on(async { Transport::new(&self.collector, flush_timeout) })?;
+        Ok((runtime, transport))
+    }
+
+    async fn send_forever(&self, mut transport: Transport) {
+        loop {
+            let batch = self.queue.next_batch().await;
+            self.queue.report_overflow();
+            for (resource, spans) in self.resources.group(batch) {
+                let count = spans.len() as u64;
+                let outcome = transport.send(&resource, spans, &self.queue).await;
+                let dropped = self.report(count, outcome).await;
+                let exported = count - dropped;
+                self.queue.finish(Counts { exported, dropped });
+            }
+        }
+    }
+
+    /// Returns how many of `count` spans were lost, and warns if any were.
+    async fn report(&self, count: u64, outcome: Outcome) -> u64 {
+        let endpoint = &self.collector.endpoint;
+        let (dropped, explanation) = match outcome {
+            Err(failure) => {
+                let advise = || diagnosis::advice(&failure, &self.collector);
+                let advice = self.advice.get_or_init(advise).await;
+                (count, format!("{advice}. ({failure})"))
+            }
+            Ok(answer) if answer.rejected_spans > 0 => (
+                answer.rejected_spans.unsigned_abs().min(count),
+                format!("The collector said {:?}", answer.error_message),
+            ),
+            Ok(answer) => {
+                if !answer.error_message.is_empty() {
+                    let message = answer.error_message;
+                    warn_process("otlp_advice", format_args!("{endpoint} says {message:?}"));
                 }
+                return 0;
             }
-            answer => return answer,
-        }
-    }
-}
-
-/// How many of `count` spans are lost, with a warning if any are.
-fn judge(client: &Client, count: u64, answer: Result<ExportTracePartialSuccess, Refusal>) -> u64 {
-    let (dropped, cause) = match answer {
-        Err(refusal) => (count, refusal.cause),
-        Ok(partial) if partial.rejected_spans == 0 && !partial.error_message.is_empty() => {
-            let advice = partial.error_message;
-            highwater_runtime::warn_process(
-                "otlp_advice",
-                format_args!("{client} says {advice:?}"),
-            );
-            return 0;
-        }
-        Ok(partial) => (
-            u64::try_from(partial.rejected_spans).map_or(0, |spans| spans.min(count)),
-            format!("it said {:?}", partial.error_message),
-        ),
-    };
-    if dropped > 0 {
-        highwater_runtime::warn_process(
+        };
+        warn_process(
             "otlp_export",
-            format_args!("{dropped} spans for {client} were dropped, and more may be: {cause}"),
+            format_args!(
+                "{dropped} spans for {endpoint} were dropped, and more may be. {explanation}"
+            ),
         );
+        dropped
     }
-    dropped
 }

@@ -1,28 +1,15 @@
 use crate::receiver::Receiver;
-use crate::trainer::{ENDPOINT, PATIENCE, assert_says, silent_collector, steps, train, train_with};
+use crate::trainer::{
+    EAGER, ENDPOINT, PATIENCE, assert_says, fate_of_one_step, silent_collector, steps, train,
+    train_with,
+};
 use highwater::{enter_scope, enter_step};
-use highwater_otel::{Builder, FlushGuard};
+use highwater_otel::Builder;
 use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTracePartialSuccess, ExportTraceServiceResponse,
 };
 use prost::Message;
-use std::time::{Duration, Instant};
-
-/// Makes each three spans one request, sent at once and by the rules for a job that goes on.
-const EAGER: [(&str, &str); 2] = [
-    ("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "3"),
-    ("OTEL_BSP_SCHEDULE_DELAY", "3600000"),
-];
-
-fn fate_of_one_step(guard: &FlushGuard) -> (u64, u64) {
-    steps(1);
-    let began = Instant::now();
-    while guard.exported() + guard.dropped() < 3 {
-        assert!(began.elapsed() < PATIENCE);
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    (guard.exported(), guard.dropped())
-}
+use std::time::Duration;
 
 #[test]
 fn a_silent_collector_holds_up_neither_steps_nor_the_exit() {
@@ -107,6 +94,60 @@ fn a_busy_collector_is_asked_again_when_it_said() {
         (3, 3, 0)
     );
     assert!(log.requests[2].at - log.requests[1].at >= Duration::from_secs(1));
+}
+
+#[test]
+fn a_pause_as_long_as_the_timeout_is_waited_out_and_the_spans_are_then_sent() {
+    let receiver = Receiver::start();
+    let answer = ("429 Too Many Requests\r\nretry-after: 10", vec![]);
+    receiver.log().answers.push_back(answer);
+    let variables = [(ENDPOINT, &*receiver.url()), EAGER[0], EAGER[1]];
+    let warnings = train(&variables, |_, guard| {
+        assert_eq!(fate_of_one_step(guard), (3, 0))
+    });
+    let log = receiver.log();
+    assert_eq!(
+        (log.requests.len(), log.spans.len(), warnings.len()),
+        (2, 3, 0)
+    );
+    assert!(log.requests[1].at - log.requests[0].at >= Duration::from_secs(10));
+}
+
+#[test]
+fn a_flush_ends_a_long_pause_and_sends_each_span_once() {
+    let receiver = Receiver::start();
+    let answer = ("503 Busy\r\nretry-after: 200", vec![]);
+    receiver.log().answers.push_back(answer);
+    let variables = [(ENDPOINT, &*receiver.url()), EAGER[0], EAGER[1]];
+    // The library's longest pause is 30 seconds, so this flush can't succeed by waiting.
+    let builder = Builder::new().flush_timeout(Duration::from_secs(20));
+    let warnings = train_with(builder, &variables, |_, guard| {
+        steps(1);
+        std::thread::sleep(Duration::from_secs(3));
+        assert!(guard.flush());
+    });
+    assert_eq!((receiver.spans().len(), warnings.len()), (3, 0));
+}
+
+#[test]
+fn a_flush_waits_out_a_pause_that_fits_in_its_time() {
+    let receiver = Receiver::start();
+    let answer = ("429 Too Many Requests\r\nretry-after: 1", vec![]);
+    receiver.log().answers.push_back(answer);
+    let warnings = train(&[(ENDPOINT, &receiver.url()), EAGER[1]], |_, _| steps(1));
+    let log = receiver.log();
+    assert_eq!((log.spans.len(), warnings.len()), (3, 0));
+    assert!(log.requests[1].at - log.requests[0].at >= Duration::from_secs(1));
+}
+
+#[test]
+fn the_export_works_inside_a_trainers_own_tokio_runtime() {
+    let receiver = Receiver::start();
+    let runtime = tokio::runtime::Builder::new_current_thread().build();
+    let warnings = runtime
+        .unwrap()
+        .block_on(async { train(&[(ENDPOINT, &receiver.url())], |_, _| steps(1)) });
+    assert_eq!((receiver.spans().len(), warnings.len()), (3, 0));
 }
 
 #[test]

@@ -133,14 +133,47 @@ impl Receiver {
     }
 }
 
+pub fn spans_of(request: ExportTraceServiceRequest) -> Vec<Span> {
+    let mut spans = Vec::new();
+    for group in request.resource_spans {
+        let resource = Attributes::new(&group.resource.unwrap().attributes);
+        for raw in group.scope_spans.into_iter().flat_map(|scope| scope.spans) {
+            assert_eq!((raw.trace_id.len(), raw.span_id.len()), (16, 8));
+            let (fields, resource) = (Attributes::new(&raw.attributes), resource.clone());
+            spans.push(Span {
+                raw,
+                fields,
+                resource,
+            });
+        }
+    }
+    spans
+}
+
 fn serve(stream: &mut BufReader<impl Read + Write>, log: &Mutex<Log>) -> io::Result<()> {
-    let mut lines = stream.lines().map_while(Result::ok);
-    let line = lines.next().ok_or(io::ErrorKind::UnexpectedEof)?;
+    let first = *stream
+        .fill_buf()?
+        .first()
+        .ok_or(io::ErrorKind::UnexpectedEof)?;
+    let line_limit = if first.is_ascii_uppercase() {
+        usize::MAX
+    } else {
+        0
+    };
+    let mut lines = stream.lines().map_while(Result::ok).take(line_limit);
+    let line = lines.next().unwrap_or_default();
     let header = |line: String| {
         let (name, value) = line.split_once(": ")?;
         Some((name.to_lowercase(), value.to_owned()))
     };
     let headers: BTreeMap<_, _> = lines.map_while(header).collect();
+    if !line.starts_with("POST ") {
+        // This is how Go's servers answer a request that they can't use.
+        stream
+            .get_mut()
+            .write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")?;
+        return Err(io::ErrorKind::InvalidData.into());
+    }
     assert_eq!(headers["content-type"], "application/x-protobuf");
     let mut body = vec![0; headers["content-length"].parse().unwrap()];
     stream.read_exact(&mut body)?;
@@ -154,21 +187,8 @@ fn serve(stream: &mut BufReader<impl Read + Write>, log: &Mutex<Log>) -> io::Res
     let at = Instant::now();
     log.requests.push(Request { line, headers, at });
     let (status, body) = log.answers.pop_front().unwrap_or(("200 OK", Vec::new()));
-    for group in request
-        .resource_spans
-        .into_iter()
-        .filter(|_| status == "200 OK")
-    {
-        let resource = Attributes::new(&group.resource.unwrap().attributes);
-        for raw in group.scope_spans.into_iter().flat_map(|scope| scope.spans) {
-            assert_eq!((raw.trace_id.len(), raw.span_id.len()), (16, 8));
-            let (fields, resource) = (Attributes::new(&raw.attributes), resource.clone());
-            log.spans.push(Span {
-                raw,
-                fields,
-                resource,
-            });
-        }
+    if status == "200 OK" {
+        log.spans.extend(spans_of(request));
     }
     drop(log);
     let head = format!(

@@ -1,14 +1,6 @@
 use crate::receiver::Receiver;
-use crate::trainer::{ENDPOINT, assert_says, steps, train, train_with};
+use crate::trainer::{ENDPOINT, PATIENCE, assert_says, one_step, steps, train, train_with};
 use highwater_otel::Builder;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig, ServerConnection, StreamOwned};
-use std::sync::Arc;
-
-fn one_step(variables: &[(&str, &str)]) -> Vec<String> {
-    train(variables, |_, _| steps(1))
-}
 
 #[test]
 fn values_work_as_people_type_them() {
@@ -84,6 +76,7 @@ fn it_is_off_when_told_so_and_says_when_it_cannot_work() {
         ("OTEL_SDK_DISABLED", "TRUE", None),
         ("OTEL_TRACES_EXPORTER", "none", None),
         ("OTEL_TRACES_EXPORTER", "zipkin", Some("otlp or none")),
+        #[cfg(not(feature = "grpc"))]
         (
             "OTEL_EXPORTER_OTLP_PROTOCOL",
             "grpc",
@@ -112,53 +105,21 @@ fn it_is_off_when_told_so_and_says_when_it_cannot_work() {
 }
 
 #[test]
-#[allow(deprecated, reason = "ring is the only provider here")]
-fn https_checks_the_collector_and_proves_the_client() {
-    let [server, client] =
-        [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
-    let folder = tempfile::tempdir().unwrap();
-    let file = |name: &str, pem: String| {
-        let path = folder.path().join(name);
-        std::fs::write(&path, format!("\u{feff}{}", pem.replace('\n', "\r\n"))).unwrap();
-        path.into_os_string().into_string().unwrap()
-    };
-    let server_certificate = file("server.pem", server.cert.pem());
-    let server_key = file("server.key", server.signing_key.serialize_pem());
-    let client_certificate = file("client.pem", client.cert.pem());
-    let client_key = file("client.key", client.signing_key.serialize_pem());
-
-    let mut clients = RootCertStore::empty();
-    clients.add(client.cert.der().clone()).unwrap();
-    let key = PrivateKeyDer::Pkcs8(server.signing_key.serialize_der().into());
-    let config = ServerConfig::builder()
-        .with_client_cert_verifier(
-            WebPkiClientVerifier::builder(clients.into())
-                .build()
-                .unwrap(),
-        )
-        .with_single_cert(vec![server.cert.der().clone()], key);
-    let config = Arc::new(config.unwrap());
-    let receiver = Receiver::behind(move |stream| {
-        StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), stream)
-    });
-    let export = |trusted: &str, key: &str| {
-        one_step(&[
-            (ENDPOINT, &format!("https://{}", receiver.address)),
-            ("OTEL_EXPORTER_OTLP_CERTIFICATE", trusted),
-            ("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", &client_certificate),
-            ("OTEL_EXPORTER_OTLP_CLIENT_KEY", key),
-        ])
-    };
-
-    let untrusted = ["invalid peer certificate", "OTLP_CERTIFICATE"];
-    assert_says(&export("", &client_key), &untrusted);
-    assert_says(&export(&client_certificate, &client_key), &untrusted);
-    assert_says(&export(&server_key, &client_key), &["server.key", "PEM"]);
-    assert_says(&export(&server_certificate, &server_key), &["no pair"]);
-    assert_says(&export(&server_certificate, ""), &["set both"]);
-    assert!(receiver.spans().is_empty());
-    assert_eq!(export(&server_certificate, &client_key), [""; 0]);
-    assert_eq!(receiver.spans().len(), 3);
+fn a_header_from_the_code_is_sent_as_it_is_and_replaces_the_environments() {
+    let receiver = Receiver::start();
+    let variables = [
+        (ENDPOINT, &*receiver.url().replace("//", "//me:p%40ss@")),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "x-key=old,x-team=a"),
+    ];
+    let builder = Builder::new()
+        .header("X-Key", "100%41")
+        .flush_timeout(PATIENCE);
+    train_with(builder, &variables, |_, _| steps(1));
+    let headers = &receiver.log().requests[0].headers;
+    assert_eq!(
+        ["x-key", "x-team", "authorization"].map(|name| &headers[name]),
+        ["100%41", "a", "Basic bWU6cEBzcw=="]
+    );
 }
 
 #[test]

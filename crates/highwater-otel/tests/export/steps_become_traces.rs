@@ -161,6 +161,27 @@ fn the_export_adds_no_byte_to_the_hosts_figures() {
 }
 
 #[test]
+fn chunk_spans_add_no_byte_to_the_hosts_figures() {
+    let receiver = Receiver::start();
+    let builder = Builder::new().transitions(true).flush_timeout(PATIENCE);
+    train_with(builder, &[(ENDPOINT, &receiver.url())], |tracker, _| {
+        let mut chunk = Chunk::new("parameters", 4096, Place::Host);
+        let weight = chunk.add_tensor(100);
+        let mut attn = || {
+            chunk.move_to(Place::Device, || Done::Ok(()))?;
+            chunk.transition(weight, TensorState::Compute).unwrap();
+            chunk.transition(weight, TensorState::Hold).unwrap();
+            chunk.move_to(Place::Host, || Done::Ok(()))
+        };
+        (0..3).for_each(|_| step(|| scope("attn", &mut attn)).unwrap());
+        let status = tracker.status();
+        let row = status.devices[0].scope("attn", Phase::Other).unwrap();
+        assert_eq!((row.growth, row.retained), (0, 0));
+    });
+    assert_eq!(receiver.spans().len(), 3 * 6);
+}
+
+#[test]
 fn others_spans_are_exported_once_as_the_scopes_that_measure_them() {
     let receiver = Receiver::start();
     train(&[(ENDPOINT, &receiver.url())], |_, _| {

@@ -1,11 +1,11 @@
-//! Each trainer is a process of its own, with its own environment, subscriber and standard error:
-//! a copy of this binary that runs the one test, and turns aside in `train`.
+//! Runs each trainer as a process with its own environment, subscriber and standard error. That
+//! process is a copy of this binary. It runs the same test, and exits inside its first `train`.
 
 use highwater::{Phase, Tracker, phase, scope, step};
 use highwater_otel::{Builder, FlushGuard};
 use std::net::TcpListener;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
@@ -53,14 +53,39 @@ pub fn train_with(
         .unwrap();
     let errors = String::from_utf8(output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(42), "{errors}");
+    eprint!("{errors}");
     errors.lines().map(str::to_owned).collect()
 }
 
-/// Three spans each, where scopes get one.
+/// Runs steps that make three spans each, if their scope gets a span.
 pub fn steps(count: usize) {
     for _ in 0..count {
         step(|| phase(Phase::Forward, || scope("attn", || Done::Ok(())))).unwrap();
     }
+}
+
+/// With these, each three spans are sent at once as one request, without a flush.
+pub const EAGER: [(&str, &str); 2] = [
+    ("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "3"),
+    ("OTEL_BSP_SCHEDULE_DELAY", "3600000"),
+];
+
+/// Runs a step, and waits without a flush. Returns how many spans were exported and dropped.
+pub fn fate_of_one_step(guard: &FlushGuard) -> (u64, u64) {
+    steps(1);
+    let began = Instant::now();
+    while guard.exported() + guard.dropped() < 3 {
+        assert!(began.elapsed() < PATIENCE);
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    (guard.exported(), guard.dropped())
+}
+
+/// Runs one step and flushes it. Returns the trainer's warnings.
+pub fn one_step(variables: &[(&str, &str)]) -> Vec<String> {
+    train_with(Builder::new().flush_timeout(PATIENCE), variables, |_, _| {
+        steps(1)
+    })
 }
 
 /// A port that takes connections and never answers, and its URL.
