@@ -8,7 +8,7 @@ use crate::trainer::{
     train, train_with,
 };
 use highwater_otel::Builder;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tonic::{Code, Status};
 
 const GRPC: (&str, &str) = ("OTEL_EXPORTER_OTLP_PROTOCOL", "gRPC");
@@ -85,6 +85,30 @@ fn an_unavailable_collector_is_asked_again() {
         (log.calls.len(), log.spans.len(), warnings.len()),
         (3, 3, 0)
     );
+}
+
+#[test]
+fn a_pause_longer_than_the_timeout_is_waited_out() {
+    // This is a `google.rpc.Status` whose one detail is a `RetryInfo` of 6 seconds.
+    let details =
+        b"\x1a\x30\x0a\x28type.googleapis.com/google.rpc.RetryInfo\x12\x04\x0a\x02\x08\x06";
+    let throttle = Status::with_details(Code::ResourceExhausted, "", details.to_vec().into());
+    let receiver = GrpcReceiver::start(None);
+    receiver.log().refusals.push_back(throttle);
+    let timeout = ("OTEL_EXPORTER_OTLP_TIMEOUT", "5000");
+    let variables = [
+        GRPC,
+        (ENDPOINT, &*receiver.url()),
+        timeout,
+        EAGER[0],
+        EAGER[1],
+    ];
+    let warnings = train(&variables, |_, guard| {
+        let began = Instant::now();
+        assert_eq!(fate_of_one_step(guard), (3, 0));
+        assert!(began.elapsed() >= Duration::from_secs(6));
+    });
+    assert_eq!((receiver.log().calls.len(), warnings.len()), (2, 0));
 }
 
 #[test]
