@@ -104,12 +104,18 @@ impl Launch {
             environment.number::<u32>(&names)
         };
         let rank = number("RANK", |_| &[]).or(launcher_rank).unwrap_or(0);
-        let local_rank = number("LOCAL_RANK", |launcher| launcher.local_rank).unwrap_or(0);
+        let local_rank = number("LOCAL_RANK", |launcher| launcher.local_rank);
         let world_size = number("WORLD_SIZE", |launcher| launcher.world_size).unwrap_or(1);
         let local_size = number("LOCAL_WORLD_SIZE", |launcher| launcher.local_size);
+        // A container or a wrapper may pass on only this one of Slurm's variables.
+        let slurm_alone = || {
+            present
+                .is_empty()
+                .then(|| environment.number(SLURM_STEP.local_rank))?
+        };
         Self {
             rank,
-            local_rank,
+            local_rank: local_rank.or_else(slurm_alone).unwrap_or(0),
             world_size,
             spans_hosts: local_size.is_some_and(|local_size| local_size < world_size),
         }

@@ -62,6 +62,7 @@ fn only_a_slurm_step_has_several_tasks() {
 
     assert_eq!(place(&format!("{BATCH} SLURM_STEP_ID=0")), [0, 0, 16]);
     assert_eq!(place(STEP), [1, 0, 2]);
+    assert_eq!(place("SLURM_LOCALID=2"), [0, 2, 1]);
 }
 
 #[test]
