@@ -1,4 +1,7 @@
 //! What the real binary costs: scrapes, faults, idling, and ten thousand scrapes in a row.
+//!
+//! An argument picks one part: `scrapes`, `faults`, `idling` or `endurance`. `HIGHWATER_BIN_DIR`
+//! picks another build of the exporter to compare with.
 
 #[path = "../tests/harness/mod.rs"]
 mod harness;
@@ -8,8 +11,8 @@ mod nvml;
 use harness::http;
 use harness::process::{Running, command};
 use harness::trainers::{backdate, dead, ended, live, with_rows};
-use highwater_status::ExitReason;
 use highwater_status::folder::Folder;
+use highwater_status::{ExitReason, Finding, FindingKind, LastStep, Moment, Status, build};
 use nvml::FakeNvml;
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -22,8 +25,37 @@ const GZIP: &str = "Accept-Encoding: gzip\r\n";
 struct Node {
     exporter: Running,
     dir: TempDir,
-    _trainers: Vec<Folder>,
+    trainers: Vec<(Folder, Status)>,
     _nvml: FakeNvml,
+}
+
+/// A trainer with 200 rows, of which one in four has children, and a worst moment with as many.
+fn with_every_series(id: &str) -> Status {
+    let mut status = with_rows(id, 200);
+    status.workload.job_id = Some("1234567".into());
+    let device = &mut status.devices[0];
+    for row in device.scopes.iter_mut().step_by(4) {
+        (row.own_growth, row.own_retained) = (Some(row.growth / 3), Some(row.retained / 3));
+    }
+    let origins = Some(Default::default());
+    device.last_step = Some(build!(LastStep {
+        peak: 5 << 30,
+        peak_origins: origins
+    }));
+    let scopes = device.scopes.clone();
+    device.worst = Some(build!(Moment {
+        allocated: 6 << 30,
+        origins,
+        scopes
+    }));
+    let finding = |&kind| {
+        build!(Finding {
+            kind,
+            bytes: 1 << 30
+        })
+    };
+    device.findings = FindingKind::ALL[..3].iter().map(finding).collect();
+    status
 }
 
 impl Node {
@@ -45,8 +77,9 @@ impl Node {
         let exporter = Running::start(command(&dir).arg("--collector.gpu").envs(nvml.env()));
         exporter.scrape_when("the GPUs", |scrape| scrape.succeeded("gpu"));
         Self {
-            _trainers: (0..trainers)
-                .map(|n| live(&dir, &with_rows(&format!("a{n:07x}"), 200)))
+            trainers: (0..trainers)
+                .map(|n| with_every_series(&format!("a{n:07x}")))
+                .map(|status| (live(&dir, &status), status))
                 .collect(),
             exporter,
             dir,
@@ -65,10 +98,28 @@ impl Node {
     }
 
     fn row(&self, what: &str, path: &str, headers: &str, target: &str) {
-        let mut times: Vec<f64> = (0..21).map(|_| self.time(path, headers)).collect();
+        self.row_after(|_| {}, what, path, headers, target);
+    }
+
+    /// Calls `prepare` with the request's number before each request.
+    fn row_after(
+        &self,
+        prepare: impl Fn(u64),
+        what: &str,
+        path: &str,
+        headers: &str,
+        target: &str,
+    ) {
+        let cpu_before = self.cpu_time();
+        let request = |number| {
+            prepare(number);
+            self.time(path, headers)
+        };
+        let mut times: Vec<f64> = (0..21).map(request).collect();
+        let cpu = (self.cpu_time() - cpu_before).as_secs_f64() * 1e3 / 21.0;
         times.sort_by(f64::total_cmp);
         println!(
-            "{what:<42} {:>7.1} ms {:>7.1} ms {:>6.1} MiB  {target}",
+            "{what:<42} {:>7.1} ms {:>7.1} ms {cpu:>7.1} ms {:>6.1} MiB  {target}",
             times[10],
             times[20],
             self.mib("VmHWM")
@@ -87,11 +138,11 @@ impl Node {
 
 fn scrapes() {
     println!(
-        "{:<42} {:>10} {:>10} {:>10}  target",
-        "a request", "median", "slowest", "peak RSS"
+        "{:<42} {:>10} {:>10} {:>10} {:>10}  target",
+        "a request", "median", "slowest", "mean CPU", "peak RSS"
     );
     Node::new(0).row("/-/healthy, the floor", "/-/healthy", "", "");
-    for (trainers, target) in [(8, "25 ms"), (80, "200 ms, 48 MiB")] {
+    for (trainers, target) in [(8, "25 ms"), (80, "40 ms, 24 MiB")] {
         for (form, path, headers, target) in [
             ("gzip", "/metrics", GZIP, target),
             ("plain", "/metrics", "", target),
@@ -104,6 +155,29 @@ fn scrapes() {
                 target,
             );
         }
+    }
+}
+
+/// A running trainer rewrites its status every second, though most of its rows stay the same.
+fn scrapes_of_changing_trainers() {
+    for (what, row_change) in [("new statuses", 0), ("new statuses and rows", 4096)] {
+        let node = Node::new(80);
+        let rewrite = |number| {
+            for (folder, status) in &node.trainers {
+                let mut status = status.clone();
+                status.steps = number;
+                let rows = status.devices[0].scopes.iter_mut();
+                rows.for_each(|row| row.peak += number * row_change);
+                folder.write(&status).unwrap();
+            }
+        };
+        node.row_after(
+            rewrite,
+            &format!("80 trainers, gzip, {what}"),
+            "/metrics",
+            GZIP,
+            "",
+        );
     }
 }
 
@@ -177,9 +251,18 @@ fn endurance() {
 fn main() {
     // `cargo test --all-targets` runs this too, without the flag.
     if std::env::args().any(|argument| argument == "--bench") {
-        scrapes();
-        faults();
-        idling();
-        endurance();
+        let parts: [(&str, fn()); 5] = [
+            ("scrapes", scrapes),
+            ("scrapes", scrapes_of_changing_trainers),
+            ("faults", faults),
+            ("idling", idling),
+            ("endurance", endurance),
+        ];
+        let chosen = std::env::args().skip(1).find(|word| !word.starts_with('-'));
+        for (name, part) in parts {
+            if chosen.as_ref().is_none_or(|chosen| chosen == name) {
+                part();
+            }
+        }
     }
 }

@@ -3,6 +3,7 @@
 use crate::nvml::{Gpu, Process};
 use highwater_status::{DeviceStatus, Status};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// Parts that sum to a GPU's capacity.
 #[derive(Debug)]
@@ -28,7 +29,7 @@ struct Pool<'a> {
 
 impl Breakdown {
     /// `None` if the GPU's memory is unknown.
-    pub fn of(gpu: &Gpu, live: &[Status]) -> Option<Self> {
+    pub fn of(gpu: &Gpu, live: &[Arc<Status>]) -> Option<Self> {
         let memory = gpu.memory?;
         let pools = pools(&gpu.uuid, live);
         let processes = gpu.processes.as_deref().unwrap_or_default();
@@ -87,7 +88,7 @@ impl Pool<'_> {
     }
 }
 
-fn pools<'a>(uuid: &str, live: &'a [Status]) -> Vec<Pool<'a>> {
+fn pools<'a>(uuid: &str, live: &'a [Arc<Status>]) -> Vec<Pool<'a>> {
     let mut pools = BTreeMap::new();
     for status in live {
         let on_this_gpu =

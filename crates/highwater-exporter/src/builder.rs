@@ -1,7 +1,7 @@
 //! An exporter's settings.
 
 use crate::collector::Sources;
-use crate::trainers::{Origin, Scanner};
+use crate::trainers::{Scanner, StatusSource};
 use crate::{Collector, Error, Exporter, address, nvml, web};
 use highwater_runtime::{Environment, Launch, Uncounted, embedding::Embedded};
 use highwater_status::directory;
@@ -116,12 +116,12 @@ impl Builder {
     pub fn start(self) -> Result<Exporter, Error> {
         let _own = Uncounted::begin();
         let security = web::Security::load(self.web_config_file.as_deref())?;
-        let (origin, port_offset, max_connections) = match &self.serves {
+        let (statuses, port_offset, max_connections) = match &self.serves {
             // Connections use up the trainer's own file descriptors.
-            Serves::ThisProcess => (Origin::ThisProcess, local_rank(), 64),
+            Serves::ThisProcess => (StatusSource::ThisProcess, local_rank(), 64),
             Serves::Directories(dirs) => {
                 let scanner = Scanner::new(or_default_dirs(dirs.clone()));
-                (Origin::Directories(scanner), 0, 768)
+                (StatusSource::Directories(scanner.into()), 0, 768)
             }
         };
         let settings = web::Settings {
@@ -131,12 +131,12 @@ impl Builder {
             security,
         };
         let listener = address::listen(&self.listen_address, port_offset)?;
-        let embedded = matches!(origin, Origin::ThisProcess).then(Embedded::begin);
+        let embedded = matches!(statuses, StatusSource::ThisProcess).then(Embedded::begin);
         let needs_nvml = self.collectors.iter().any(|c| c.reads_nvml());
         let nvml = needs_nvml.then(nvml::Watcher::start).transpose();
         let sources = Sources {
             collectors: self.collectors.clone(),
-            origin,
+            statuses,
             nvml: nvml.map_err(Error::Resources)?,
         };
         let server = web::Server::start(listener, settings, sources).map_err(Error::Resources)?;

@@ -2,16 +2,16 @@
 
 mod chunk;
 mod gpu;
+mod memory;
 mod process;
 mod scope;
 mod trainer;
 
-use crate::exposition::Exposition;
+use crate::exposition::{Exposition, Sink};
 use crate::metrics::{BUILD_INFO, COLLECTOR_DURATION, COLLECTOR_SUCCESS, FILES_SKIPPED};
 use crate::nvml::{Gpus, Watcher};
-use crate::trainers::{Origin, Skip, Trainers};
+use crate::trainers::{Skip, StatusSource, Trainers};
 use std::collections::BTreeSet;
-use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 /// A group of metrics that can be turned on or off, with [`Builder::enable`](crate::Builder::enable)
@@ -23,9 +23,9 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Collector {
-    /// Each trainer's memory, progress and end. On by default.
+    /// Each trainer's memory, findings, progress and exit. On by default.
     Trainer,
-    /// Memory scope by scope, which makes most of the series. On by default.
+    /// The memory of each scope, which makes most of the series. On by default.
     Scope,
     /// Chunks, their traffic and their tensors' transitions. On by default.
     Chunk,
@@ -60,11 +60,14 @@ impl Collector {
         matches!(self, Self::Gpu | Self::Process)
     }
 
-    /// Returns whether all of its sources could be read.
+    /// Writes the collector's series, and returns whether all of its sources could be read.
     fn collect(self, out: &mut Exposition, snapshot: &Snapshot) -> bool {
         let Snapshot { trainers, gpus, .. } = snapshot;
         match self {
-            Self::Trainer => trainer::collect(out, trainers),
+            Self::Trainer => {
+                memory::collect(out, trainers);
+                trainer::collect(out, trainers);
+            }
             Self::Scope => scope::collect(out, &trainers.served()),
             Self::Chunk => chunk::collect(out, &trainers.served()),
             Self::Gpu => gpu::collect(out, &gpus.all, &trainers.live),
@@ -81,7 +84,7 @@ impl Collector {
 /// What an exporter reads.
 pub struct Sources {
     pub collectors: BTreeSet<Collector>,
-    pub origin: Origin,
+    pub statuses: StatusSource,
     pub nvml: Option<Watcher>,
 }
 
@@ -96,13 +99,13 @@ impl Sources {
     pub fn snapshot(&mut self) -> Snapshot {
         let start = Instant::now();
         Snapshot {
-            trainers: self.origin.read(),
+            trainers: self.statuses.read(),
             gpus: self.nvml.as_ref().map(Watcher::gpus).unwrap_or_default(),
             reading_took: start.elapsed(),
         }
     }
 
-    pub fn write_metrics(&self, snapshot: &Snapshot, sink: &mut dyn Write) -> io::Result<()> {
+    pub fn write_metrics(&self, snapshot: &Snapshot, sink: &mut dyn Sink) {
         let mut out = Exposition::new(sink);
         let mut outcomes = Vec::new();
         for &collector in &self.collectors {
@@ -132,6 +135,6 @@ impl Sources {
         out.family(&BUILD_INFO, |family| {
             family.add(&[env!("CARGO_PKG_VERSION")], true)
         });
-        out.finish()
+        out.finish();
     }
 }

@@ -1,31 +1,41 @@
 //! Prometheus's text format, written one family at a time.
+//!
+//! The client libraries build an object for each series and label, which takes several times as
+//! long as all the rest of a scrape. This writer appends text and allocates nothing for a series.
 
+mod gzip;
+mod sink;
+
+pub use gzip::{Gzip, PieceCache};
+pub use sink::Sink;
+
+use crate::label;
 use crate::metrics::{Metric, Subject};
 use highwater_status::{DeviceStatus, Status};
-use prometheus::TextEncoder;
-use prometheus::proto::{self, Counter, Gauge, LabelPair, MetricFamily, MetricType};
-use std::io::{self, Write};
+use std::fmt::Write;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::LazyLock;
 
-/// Series are encoded in batches, so that a scrape's memory doesn't grow with its largest family.
-const BATCH: usize = 128;
+/// Text goes to the sink in batches, so that a gzipped scrape never holds all of it.
+const BATCH_BYTES: usize = 64 << 10;
 
 /// A scrape that is being written. Each metric may be written once.
 pub struct Exposition<'a> {
-    sink: &'a mut dyn Write,
+    sink: &'a mut dyn Sink,
+    /// The text that the sink hasn't been given yet.
     text: String,
-    result: io::Result<()>,
 }
 
 /// The series of one metric.
 pub struct Family<'a, 'b> {
     exposition: &'a mut Exposition<'b>,
     metric: &'a Metric,
-    subject: Vec<String>,
-    batch: Vec<proto::Metric>,
+    /// How the next series begins: the metric's name, and the labels of its subject.
+    prefix: String,
     has_header: bool,
 }
 
-/// What a series can hold. Unknown is absent, never zero.
+/// What a series can hold. An unknown value has no series.
 pub trait Value {
     fn known(self) -> Option<f64>;
 }
@@ -39,7 +49,7 @@ macro_rules! values {
         }
     )*};
 }
-values!(u32, u64, i64, f64);
+values!(i32, u32, u64, i64, f64);
 
 impl Value for bool {
     fn known(self) -> Option<f64> {
@@ -53,30 +63,40 @@ impl<T: Value> Value for Option<T> {
     }
 }
 
+/// A hash for [`Family::add_unless_unchanged`]. Its key is random, so that no status file can be
+/// made to collide with another trainer's.
+pub fn fingerprint(inputs: impl Hash) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    HASHER.hash_one(inputs)
+}
+
 impl<'b> Exposition<'b> {
-    pub fn new(sink: &'b mut dyn Write) -> Self {
+    pub fn new(sink: &'b mut dyn Sink) -> Self {
         Self {
             sink,
             text: String::new(),
-            result: Ok(()),
         }
     }
 
-    pub fn finish(self) -> io::Result<()> {
-        self.result
+    pub fn finish(mut self) {
+        self.flush();
+    }
+
+    fn flush(&mut self) {
+        if !self.text.is_empty() {
+            self.sink.write(&self.text);
+            self.text.clear();
+        }
     }
 
     /// Writes the series that `fill` adds.
     pub fn family(&mut self, metric: &Metric, fill: impl FnOnce(&mut Family)) {
-        let mut family = Family {
+        fill(&mut Family {
             exposition: self,
             metric,
-            subject: Vec::new(),
-            batch: Vec::new(),
+            prefix: format!("{}{{", metric.name),
             has_header: false,
-        };
-        fill(&mut family);
-        family.flush();
+        });
     }
 
     /// Writes the series that `fill` adds for each trainer.
@@ -89,7 +109,7 @@ impl<'b> Exposition<'b> {
         debug_assert_eq!(metric.subject, Subject::Trainer);
         self.family(metric, |family| {
             for status in all {
-                family.about(trainer_labels(status));
+                family.about([&status.run, &status.rank.to_string(), &status.trainer]);
                 fill(family, status);
             }
         });
@@ -102,15 +122,10 @@ impl<'b> Exposition<'b> {
         all: &[&Status],
         fill: impl Fn(&mut Family, &DeviceStatus),
     ) {
-        debug_assert_eq!(metric.subject, Subject::Device);
         self.family(metric, |family| {
             for status in all {
                 for device in &status.devices {
-                    let own = [
-                        device.device.to_string(),
-                        device.uuid.clone().unwrap_or_default(),
-                    ];
-                    family.about(trainer_labels(status).into_iter().chain(own));
+                    family.about_device(status, device);
                     fill(family, device);
                 }
             }
@@ -118,84 +133,72 @@ impl<'b> Exposition<'b> {
     }
 }
 
-fn trainer_labels(status: &Status) -> [String; 3] {
-    [
-        status.run.clone(),
-        status.rank.to_string(),
-        status.trainer.clone(),
-    ]
-}
-
 impl Family<'_, '_> {
     /// Sets the values of the subject's labels, for the series that follow.
-    pub fn about(&mut self, values: impl IntoIterator<Item = String>) {
-        self.subject.clear();
-        self.subject.extend(values);
+    pub fn about<const N: usize>(&mut self, values: [impl AsRef<str>; N]) {
+        let names = self.metric.subject.labels();
+        debug_assert_eq!(names.len(), N);
+        if self.exposition.text.len() >= BATCH_BYTES {
+            self.exposition.flush();
+        }
+        self.prefix.truncate(self.metric.name.len() + 1);
+        for (name, value) in names.iter().zip(values) {
+            label::write(&mut self.prefix, name, value.as_ref());
+        }
     }
 
-    /// Adds a series, given the values of the metric's own labels. An empty label is left out,
-    /// which to Prometheus is the same.
+    /// Makes one device of one trainer the subject of the series that follow.
+    pub fn about_device(&mut self, status: &Status, device: &DeviceStatus) {
+        self.about([
+            status.run.as_str(),
+            &status.rank.to_string(),
+            &status.trainer,
+            &device.device.to_string(),
+            device.uuid.as_deref().unwrap_or_default(),
+        ]);
+    }
+
+    /// Adds a series, given the values of the metric's own labels.
     pub fn add(&mut self, labels: &[&str], value: impl Value) {
-        debug_assert_eq!(self.subject.len(), self.metric.subject.labels().len());
         debug_assert_eq!(labels.len(), self.metric.labels.len());
         let Some(value) = value.known() else { return };
-        let names = self
-            .metric
-            .subject
-            .labels()
-            .iter()
-            .chain(self.metric.labels);
-        let values = self
-            .subject
-            .iter()
-            .map(String::as_str)
-            .chain(labels.iter().copied());
-        let mut pairs = Vec::with_capacity(self.subject.len() + labels.len());
-        for (&name, value) in names.zip(values).filter(|(_, value)| !value.is_empty()) {
-            let mut pair = LabelPair::default();
-            pair.set_name(name.to_owned());
-            pair.set_value(value.to_owned());
-            pairs.push(pair);
+        self.write_header();
+        let text = &mut self.exposition.text;
+        text.push_str(&self.prefix);
+        for (name, value) in self.metric.labels.iter().zip(labels) {
+            label::write(text, name, value);
         }
-        let mut series = proto::Metric::from_label(pairs);
-        if self.metric.is_counter() {
-            let mut counter = Counter::default();
-            counter.set_value(value);
-            series.set_counter(counter);
+        // This takes off the last label's comma, or the brace if there is no label.
+        let has_labels = text.pop() == Some(',');
+        text.push_str(if has_labels { "} " } else { " " });
+        if value as i64 as f64 == value && value.abs() < 1e15 {
+            text.push_str(itoa::Buffer::new().format(value as i64));
         } else {
-            let mut gauge = Gauge::default();
-            gauge.set_value(value);
-            series.set_gauge(gauge);
+            let _ = write!(text, "{value}");
         }
-        self.batch.push(series);
-        if self.batch.len() == BATCH {
-            self.flush();
+        text.push('\n');
+    }
+
+    /// Adds the series that `fill` adds, which must be at least one. If the previous scrape had the
+    /// same subject and the same [`fingerprint`] of `fill`'s inputs, its result may be used instead.
+    pub fn add_unless_unchanged(&mut self, inputs: u64, fill: impl FnOnce(&mut Self)) {
+        self.write_header();
+        self.exposition.flush();
+        let key = fingerprint((&self.prefix, inputs));
+        if !self.exposition.sink.repeat(key) {
+            fill(self);
+            let Exposition { sink, text } = self.exposition;
+            sink.write_with_key(key, text);
+            text.clear();
         }
     }
 
-    fn flush(&mut self) {
-        if !self.batch.is_empty() && self.exposition.result.is_ok() {
-            self.exposition.result = self.write_batch();
+    fn write_header(&mut self) {
+        if !std::mem::replace(&mut self.has_header, true) {
+            let Metric { name, help, .. } = self.metric;
+            let kind = self.metric.kind();
+            let text = &mut self.exposition.text;
+            let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
         }
-    }
-
-    fn write_batch(&mut self) -> io::Result<()> {
-        let mut family = MetricFamily::default();
-        family.set_name(self.metric.name.to_owned());
-        family.set_help(self.metric.help.to_owned());
-        family.set_field_type(if self.metric.is_counter() {
-            MetricType::COUNTER
-        } else {
-            MetricType::GAUGE
-        });
-        family.set_metric(std::mem::take(&mut self.batch));
-        let Exposition { sink, text, .. } = self.exposition;
-        text.clear();
-        (TextEncoder.encode_utf8(&[family], text)).map_err(io::Error::other)?;
-        // The format allows one HELP line and one TYPE line for each family.
-        let repeated_lines = if self.has_header { 2 } else { 0 };
-        self.has_header = true;
-        let fresh = text.splitn(repeated_lines + 1, '\n').last();
-        sink.write_all(fresh.unwrap_or_default().as_bytes())
     }
 }

@@ -24,6 +24,7 @@ mod collector;
 mod error;
 mod exporter;
 mod exposition;
+mod label;
 mod metrics;
 mod nvml;
 mod page;

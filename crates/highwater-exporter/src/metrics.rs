@@ -30,9 +30,13 @@ impl Subject {
 }
 
 impl Metric {
-    /// The rest are gauges.
-    pub fn is_counter(&self) -> bool {
-        self.name.ends_with("_total")
+    /// The metric's type. Counters are known by their names.
+    pub fn kind(&self) -> &'static str {
+        if self.name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        }
     }
 }
 
@@ -55,6 +59,8 @@ metrics! {
         "Bytes in live tensors.";
     MODEL_DATA = "model_data_bytes", Device [kind]
         "Model data, from the same reading as the allocated bytes.";
+    NAMED = "named_bytes", Device [name]
+        "Memory that the program has named, such as a KV cache. It is part of the model data.";
     NON_MODEL_DATA = "non_model_data_bytes", Device []
         "Allocated minus model data: activations and temporaries.";
     CACHED = "cached_bytes", Device []
@@ -63,8 +69,6 @@ metrics! {
         "What this process could use on an empty device, or its cgroup's limit.";
     RECENT_PEAK = "recent_peak_bytes", Device []
         "The most allocated over at least the last two minutes.";
-    LIFETIME_PEAK = "lifetime_peak_bytes", Device []
-        "The most ever allocated.";
     MARGIN = "margin_bytes", Device []
         "Capacity minus the lifetime peak.";
     HEADROOM = "headroom_bytes", Device []
@@ -76,10 +80,23 @@ metrics! {
     PROBE_BLIND = "probe_blind", Device []
         "1 if the trainer seems to use an allocator that the probe can't see.";
 
+    LIFETIME_PEAK = "lifetime_peak_bytes", Device []
+        "The most ever allocated.";
+    LIFETIME_PEAK_BREAKDOWN = "lifetime_peak_breakdown_bytes", Device [kind]
+        "What made up the lifetime peak. Sums to that peak.";
+    LIFETIME_PEAK_ORIGIN = "lifetime_peak_origin_bytes", Device [origin]
+        "The lifetime peak's non-model data, by when it was allocated.";
+    LIFETIME_PEAK_INFO = "lifetime_peak_info", Device [scope, phase]
+        "Always 1. Names what was running at the lifetime peak.";
+    LIFETIME_PEAK_STEP = "lifetime_peak_step", Device []
+        "The number of the step that made the lifetime peak. Absent if the peak was outside steps.";
+
     STEP_PEAK = "step_peak_bytes", Device []
         "The most allocated in the last finished step.";
     STEP_PEAK_BREAKDOWN = "step_peak_breakdown_bytes", Device [kind]
         "What made up the peak of the last finished step. Sums to that peak.";
+    STEP_PEAK_ORIGIN = "step_peak_origin_bytes", Device [origin]
+        "The non-model data in the peak of the last finished step, by when it was allocated.";
     STEP_PEAK_INFO = "step_peak_info", Device [scope, phase]
         "Always 1. Names what was running at the peak of the last finished step.";
     NON_MODEL_DATA_PEAK = "non_model_data_peak_bytes", Device []
@@ -89,23 +106,34 @@ metrics! {
     PHASE_PEAK = "phase_peak_bytes", Device [phase]
         "The most allocated in a phase of the last finished step.";
 
+    FINDING = "finding_bytes", Device [kind, scope, phase]
+        "The bytes that a finding accounts for. For a leak, all that has leaked so far.";
+
     SCOPE_PEAK = "scope_peak_bytes", Device [scope, phase, depth]
         "The most allocated in a scope, its children included.";
     SCOPE_GROWTH = "scope_growth_bytes", Device [scope, phase, depth]
         "A scope's peak minus what was allocated at its start.";
     SCOPE_RETAINED = "scope_retained_bytes", Device [scope, phase, depth]
         "Allocated at a scope's end minus at its start. Negative if it frees memory.";
+    SCOPE_OWN_GROWTH = "scope_own_growth_bytes", Device [scope, phase, depth]
+        "A scope's growth apart from the scopes inside it. Absent if that is all of its growth.";
+    SCOPE_OWN_RETAINED = "scope_own_retained_bytes", Device [scope, phase, depth]
+        "What a scope retained apart from the scopes inside it. Absent if that is all that it retained.";
     SCOPES_OMITTED = "scopes_omitted", Device []
-        "Scopes that have no series, because they grew less than those that do.";
+        "Scopes that have no series, because they matter less than those that do.";
 
     TRAINER_INFO = "trainer_info", Trainer [program, version]
         "Always 1, while the trainer lives. Names its program and its version of Highwater.";
+    WORKLOAD_INFO = "workload_info", Trainer [workload_namespace, workload_pod, job_id, user]
+        "Always 1. Names the trainer's pod, its scheduler's job and its user.";
     RUNNING_INFO = "running_info", Trainer [scope, phase]
         "Always 1, while a step, phase or scope is open. Names the scope only after 10 s in it.";
     WORLD_SIZE = "world_size", Trainer []
         "Ranks in the job.";
     STEPS = "steps_total", Trainer []
         "Finished steps. A failed step isn't finished.";
+    FAILED_STEPS = "failed_steps_total", Trainer []
+        "Steps that ended with an error or a panic.";
     STEP_SECONDS = "step_seconds_total", Trainer []
         "Time spent in finished steps.";
     LAST_STEP_DURATION = "last_step_duration_seconds", Trainer []
@@ -125,8 +153,12 @@ metrics! {
         "Out-of-memory errors, also those that the trainer recovered from.";
     LAST_OOM_TIMESTAMP = "last_oom_timestamp_seconds", Device [scope, phase]
         "When and where the last out-of-memory error came.";
+    LAST_OOM_REQUESTED = "last_oom_requested_bytes", Device []
+        "The size of the allocation that was refused in the last out-of-memory error.";
     EXIT_TIMESTAMP = "trainer_exit_timestamp_seconds", Trainer [reason, scope, phase]
         "When, why and where a trainer ended. Kept for 15 minutes. A kill has the time at which the trainer was last known to live.";
+    EXIT_CODE = "trainer_exit_code", Trainer []
+        "The exit status of a trainer that ended by calling exit.";
     EXIT_ALLOCATED = "trainer_exit_allocated_bytes", Device []
         "The last reading of a trainer that has ended.";
 
@@ -179,11 +211,7 @@ mod tests {
     use super::*;
 
     fn row(metric: &Metric) -> String {
-        let kind = if metric.is_counter() {
-            "counter"
-        } else {
-            "gauge"
-        };
+        let kind = metric.kind();
         let subject = match metric.subject {
             Subject::Node => None,
             Subject::Gpu => Some("`uuid`"),

@@ -44,7 +44,7 @@ pub fn html(snapshot: &Snapshot, telemetry_path: &str) -> String {
         }
     }
     let node = Node::new(highwater_status::unix_now())
-        .trainers(trainers.live.iter().chain(&trainers.ended))
+        .trainers(trainers.all())
         .gpus(drawn)
         .metrics_path(telemetry_path);
     live::page(&notices.into_iter().fold(node, Node::notice))

@@ -89,8 +89,21 @@ fn odd_names_reach_prometheus_unchanged() {
     prometheus.value(r#"highwater_steps_total{run="odd"}"#);
     let scopes = prometheus.get("/api/v1/label/scope/values", &[]);
     for name in ODD_NAMES {
+        // Control characters are spelt out.
+        let spelt = [
+            ('\n', r"\n"),
+            ('\r', r"\r"),
+            ('\t', r"\t"),
+            ('\u{1b}', r"\u{1b}"),
+        ];
+        let name = (spelt.iter()).fold(name.to_owned(), |name, (raw, text)| {
+            name.replace(*raw, text)
+        });
         assert!(
-            scopes["data"].as_array().unwrap().contains(&name.into()),
+            scopes["data"]
+                .as_array()
+                .unwrap()
+                .contains(&name.as_str().into()),
             "{name:?}: {scopes}"
         );
     }

@@ -5,8 +5,9 @@ use crate::exposition::{Exposition, Family};
 use crate::metrics::*;
 use crate::nvml::Gpu;
 use highwater_status::Status;
+use std::sync::Arc;
 
-pub fn collect(out: &mut Exposition, gpus: &[Gpu], live: &[Status]) {
+pub fn collect(out: &mut Exposition, gpus: &[Gpu], live: &[Arc<Status>]) {
     each(out, &GPU_UP, gpus, |f, g| f.add(&[], g.up));
     each(out, &GPU_INFO, gpus, |f, g| {
         f.add(&[&g.index, &g.name, &g.driver], true)

@@ -1,45 +1,39 @@
-//! One pass over the status directories, whose cost is bounded whatever they hold.
+//! One pass over the status directories. Its cost is bounded, whatever they hold.
 
-use super::stopped::Stopped;
-use super::{KEEP_EXIT, Skip, Trainers, rows};
-use highwater_status::{ReadError, Status, directory};
+use super::list::{KEEP_EXIT, Trainers};
+use super::reader::Reader;
+use super::sanitize::text_bytes;
+use super::skip::{Skip, SkipLog};
+use highwater_status::Status;
+use highwater_status::directory::{self, Glance};
 use std::cmp::Reverse;
 use std::collections::HashSet;
-use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::SystemTime;
 
 /// The most entries that are looked at in each directory.
 const MAX_ENTRIES: usize = 100_000;
-/// The most folders of dead trainers that are read: the newest.
-const MAX_DEAD: usize = 1024;
-/// The most that is read of live trainers' statuses, and again of dead ones'.
+/// The most unlocked folders that are read. The newest are taken.
+const MAX_UNLOCKED: usize = 1024;
+/// The most bytes of statuses that are read from locked folders, and again from unlocked ones.
 const MAX_READ_BYTES: u64 = 32 << 20;
-/// The most text that live trainers' series may make, and again dead ones'.
+/// The most text that the series of locked folders may make, and again those of unlocked ones.
 const MAX_TEXT_BYTES: usize = 64 << 20;
-/// The most standing troubles that are logged. The metric counts them all.
-const MAX_WARNINGS: usize = 20;
 
-/// Reads the status directories, and remembers what it has warned of.
+/// Reads the status directories at each scrape.
 pub struct Scanner {
     roots: Vec<PathBuf>,
-    warned: HashSet<(PathBuf, Skip)>,
-    stopped: Stopped,
+    reader: Reader,
+    skips: SkipLog,
 }
 
 struct Folder {
     path: PathBuf,
-    bytes: u64,
-    age: Duration,
-}
-
-struct Pass<'a> {
-    trainers: Trainers,
-    stopped: &'a mut Stopped,
-    warned_before: &'a HashSet<(PathBuf, Skip)>,
-    warned: HashSet<(PathBuf, Skip)>,
+    glance: Glance,
+    last_alive: SystemTime,
 }
 
 impl Scanner {
@@ -47,195 +41,140 @@ impl Scanner {
         tracing::info!(directories = ?roots, "looking for trainers");
         Self {
             roots,
-            warned: HashSet::new(),
-            stopped: Stopped::default(),
+            reader: Reader::new(),
+            skips: SkipLog::default(),
         }
     }
 
     pub fn scan(&mut self) -> Trainers {
-        let mut pass = Pass {
-            trainers: Trainers {
-                complete: true,
-                ..Trainers::default()
-            },
-            stopped: &mut self.stopped,
-            warned_before: &self.warned,
-            warned: HashSet::new(),
-        };
-        let (mut live, mut dead) = (Vec::new(), Vec::new());
+        let (mut folders, mut complete) = (Vec::new(), true);
+        for root in self.distinct_roots() {
+            complete &= self.list(&root, &mut folders);
+        }
+        let (locked, mut unlocked): (Vec<_>, Vec<_>) =
+            folders.into_iter().partition(|folder| folder.glance.alive);
+        unlocked.sort_by_key(|folder| Reverse(folder.last_alive));
+        unlocked.truncate(MAX_UNLOCKED);
+        let mut found = self.read(locked);
+        found.extend(self.read(unlocked));
+        self.drop_copies(&mut found);
+        let unconfirmed =
+            found.extract_if(.., |(folder, _)| self.reader.is_unconfirmed(&folder.path));
+        let unconfirmed = unconfirmed.map(|(_, status)| status).collect();
+        self.reader.end_scan();
+        Trainers {
+            unconfirmed,
+            complete,
+            skipped: self.skips.end_scan(),
+            ..Trainers::new(found.into_iter().map(|(_, status)| status))
+        }
+    }
+
+    /// Links and bind mounts can give one directory several names, so roots are compared by inode.
+    fn distinct_roots(&self) -> Vec<PathBuf> {
         let mut seen = HashSet::new();
-        for root in &self.roots {
-            // By inode, since links and bind mounts give one directory several names.
-            let is_alias = root
-                .metadata()
-                .is_ok_and(|root| !seen.insert((root.dev(), root.ino())));
-            if !is_alias {
-                pass.list(root, &mut live, &mut dead);
+        let mut roots = self.roots.clone();
+        roots.retain(|root| match root.metadata() {
+            Ok(root) => seen.insert((root.dev(), root.ino())),
+            Err(_) => true,
+        });
+        roots
+    }
+
+    /// Adds the folders of `root` that are locked or recent, without parsing any. Returns whether
+    /// the whole directory could be listed.
+    fn list(&mut self, root: &Path, folders: &mut Vec<Folder>) -> bool {
+        let mut paths = match check_not_removed(root).and_then(|()| directory::folders(root)) {
+            Ok(paths) => paths,
+            // The first trainer creates the directory.
+            Err(error) if error.kind() == ErrorKind::NotFound => return true,
+            Err(error) => {
+                self.skips.add(root, Skip::Unreadable, error);
+                return false;
+            }
+        };
+        let oldest = SystemTime::now() - KEEP_EXIT;
+        for path in paths.by_ref().take(MAX_ENTRIES) {
+            match directory::glance(&path) {
+                Ok(glance) => {
+                    let last_alive = self.reader.last_alive(&path, &glance);
+                    if glance.alive || last_alive >= oldest {
+                        folders.push(Folder {
+                            path,
+                            glance,
+                            last_alive,
+                        });
+                    }
+                }
+                Err(error) => self.skips.add_unless_removed(&path, &error),
             }
         }
-        dead.sort_by_key(|folder| folder.age);
-        dead.truncate(MAX_DEAD);
-        let mut found = pass.read(live);
-        found.extend(pass.read(dead));
-        pass.stopped.follow(&mut found);
-        pass.keep_originals(found);
-        let Pass {
-            trainers, warned, ..
-        } = pass;
-        self.warned = warned;
-        trainers
+        let has_more = paths.next().is_some();
+        if has_more {
+            let cause = format_args!("it has over {MAX_ENTRIES} entries");
+            self.skips.add(root, Skip::Limit, cause);
+        }
+        !has_more
+    }
+
+    /// Reads the smallest statuses first, so that a limit costs the trainers that caused it.
+    fn read(&mut self, mut folders: Vec<Folder>) -> Vec<(Folder, Arc<Status>)> {
+        folders.sort_by_key(|folder| folder.glance.bytes);
+        let (mut bytes_read, mut text_made) = (0, 0);
+        let mut found = Vec::new();
+        for folder in folders {
+            bytes_read += folder.glance.bytes;
+            if bytes_read > MAX_READ_BYTES {
+                let cause = format_args!("statuses sum to over {MAX_READ_BYTES} bytes");
+                self.skips.add(&folder.path, Skip::Limit, cause);
+                continue;
+            }
+            let status = match self.reader.read(&folder.path, folder.glance) {
+                Ok(status) => status,
+                Err(error) => {
+                    self.skips.add_unless_removed(&folder.path, &error);
+                    continue;
+                }
+            };
+            let text = text_bytes(&status);
+            if text_made + text > MAX_TEXT_BYTES {
+                let cause = format_args!("series sum to over {MAX_TEXT_BYTES} bytes");
+                self.skips.add(&folder.path, Skip::Limit, cause);
+                continue;
+            }
+            text_made += text;
+            found.push((folder, status));
+        }
+        found
+    }
+
+    /// A copy of a living trainer's folder holds no lock, and would pass for that trainer's death.
+    fn drop_copies(&mut self, found: &mut Vec<(Folder, Arc<Status>)>) {
+        found.sort_by_cached_key(|(folder, status)| {
+            let has_own_name = folder.path.file_name() == Some(status.trainer.as_ref());
+            // The bits of positive floats sort as the floats do.
+            let written_at = status.written_at.to_bits();
+            Reverse((has_own_name, folder.glance.alive, written_at))
+        });
+        let mut seen = HashSet::new();
+        found.retain(|(folder, status)| {
+            let is_original =
+                seen.insert((status.run.clone(), status.rank, status.trainer.clone()));
+            if !is_original {
+                let cause = "another folder has the same trainer";
+                self.skips.add(&folder.path, Skip::Duplicate, cause);
+            }
+            is_original
+        });
     }
 }
 
-/// A removed directory that a mount holds on to would pass for an empty one.
-fn check_linked(root: &Path) -> io::Result<()> {
+/// A mount can hold on to a directory that has been removed, which would then look merely empty.
+fn check_not_removed(root: &Path) -> io::Result<()> {
     match root.metadata()?.nlink() {
         0 => Err(io::Error::other(
             "it was removed behind its mount: restart this container",
         )),
         _ => Ok(()),
-    }
-}
-
-impl Pass<'_> {
-    /// Sorts folders by their locks and dates alone, so that stale ones are never parsed.
-    fn list(&mut self, root: &Path, live: &mut Vec<Folder>, dead: &mut Vec<Folder>) {
-        let mut paths = match check_linked(root).and_then(|()| directory::folders(root)) {
-            Ok(paths) => paths,
-            // The first trainer makes it.
-            Err(error) if error.kind() == ErrorKind::NotFound => return,
-            Err(error) => {
-                self.trainers.complete = false;
-                return self.skip(root, Skip::Unreadable, error);
-            }
-        };
-        let now = SystemTime::now();
-        for path in paths.by_ref().take(MAX_ENTRIES) {
-            match directory::glance(&path) {
-                Ok(glance) => {
-                    let alive_at = self.stopped.alive_at(&path).unwrap_or(glance.modified);
-                    let age = now
-                        .duration_since(alive_at.max(glance.modified))
-                        .unwrap_or_default();
-                    let folder = Folder {
-                        path,
-                        bytes: glance.bytes,
-                        age,
-                    };
-                    if glance.alive {
-                        live.push(folder);
-                    } else if age <= KEEP_EXIT {
-                        dead.push(folder);
-                    }
-                }
-                Err(error) => self.failed(&path, &error),
-            }
-        }
-        if paths.next().is_some() {
-            self.trainers.complete = false;
-            self.skip(
-                root,
-                Skip::Limit,
-                format_args!("it has over {MAX_ENTRIES} entries"),
-            );
-        }
-    }
-
-    /// Reads the smallest first, so that a limit costs those who caused it.
-    fn read(&mut self, mut folders: Vec<Folder>) -> Vec<(PathBuf, Status)> {
-        folders.sort_by_key(|folder| folder.bytes);
-        let (mut read_bytes, mut text_bytes) = (0, 0);
-        let mut found = Vec::new();
-        for Folder { path, bytes, .. } in folders {
-            read_bytes += bytes;
-            if read_bytes > MAX_READ_BYTES {
-                self.skip(
-                    &path,
-                    Skip::Limit,
-                    format_args!("statuses sum to over {MAX_READ_BYTES} bytes"),
-                );
-                continue;
-            }
-            let mut status = match directory::read(&path) {
-                Ok(status) => status,
-                Err(error) => {
-                    self.failed(&path, &error);
-                    continue;
-                }
-            };
-            if status.exit.is_some() {
-                // No series shows these, and a crash loop leaves a thousand of them.
-                status
-                    .devices
-                    .iter_mut()
-                    .for_each(|device| device.scopes = Vec::new());
-                status.chunks = None;
-            }
-            rows::tidy(&mut status);
-            let text = rows::text_bytes(&status);
-            if text_bytes + text > MAX_TEXT_BYTES {
-                self.skip(
-                    &path,
-                    Skip::Limit,
-                    format_args!("series sum to over {MAX_TEXT_BYTES} bytes"),
-                );
-                continue;
-            }
-            text_bytes += text;
-            found.push((path, status));
-        }
-        found
-    }
-
-    /// A copy of a live trainer's folder holds no lock, and would pass for that trainer, killed.
-    fn keep_originals(&mut self, mut found: Vec<(PathBuf, Status)>) {
-        found.sort_by_cached_key(|(path, status)| {
-            let has_own_name = path.file_name() == Some(status.trainer.as_ref());
-            // The bits of positive floats sort as the floats do.
-            Reverse((
-                has_own_name,
-                status.exit.is_none(),
-                status.written_at.to_bits(),
-            ))
-        });
-        let mut seen = HashSet::new();
-        for (path, status) in found {
-            if seen.insert((status.run.clone(), status.rank, status.trainer.clone())) {
-                self.trainers.add(status);
-            } else {
-                self.skip(
-                    &path,
-                    Skip::Duplicate,
-                    "another folder has the same trainer",
-                );
-            }
-        }
-    }
-
-    fn failed(&mut self, path: &Path, error: &ReadError) {
-        // Trainers remove old folders, also during a scan.
-        if path.symlink_metadata().is_ok() {
-            self.skip(path, error.into(), error);
-        }
-    }
-
-    /// Warns once for as long as the trouble stands.
-    fn skip(&mut self, path: &Path, skip: Skip, cause: impl Display) {
-        self.trainers.skipped[skip as usize] += 1;
-        let key = (path.to_owned(), skip);
-        if self.warned_before.contains(&key) {
-            self.warned.insert(key);
-        } else if self.warned.len().max(self.warned_before.len()) < MAX_WARNINGS {
-            self.warned.insert(key);
-            // A parser's message can quote the whole file.
-            let cause = format!("{:.200}", cause.to_string());
-            tracing::warn!(
-                ?path,
-                reason = skip.as_str(),
-                cause,
-                "left out of the scrape: {}",
-                skip.cure()
-            );
-        }
     }
 }

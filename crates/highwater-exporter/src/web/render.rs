@@ -2,6 +2,7 @@
 //! so that neither time nor memory grows with their number.
 
 use crate::collector::{Snapshot, Sources};
+use crate::exposition::{Gzip, PieceCache};
 use crate::page;
 use bytes::Bytes;
 use flate2::Compression;
@@ -50,11 +51,12 @@ impl Renderer {
     ) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>();
         spawn_background("hw-render", move || {
+            let mut pieces = PieceCache::default();
             while let Ok(first) = queue.recv() {
                 let batch = [first].into_iter().chain(queue.try_iter()).collect();
                 // A panic fails these requests, and not all later ones.
                 let _ = catch_unwind(AssertUnwindSafe(|| {
-                    answer(batch, &mut sources, &telemetry_path)
+                    answer(batch, &mut sources, &mut pieces, &telemetry_path)
                 }));
             }
         })?;
@@ -81,7 +83,7 @@ impl Renderer {
     }
 }
 
-fn answer(batch: Vec<Job>, sources: &mut Sources, telemetry_path: &str) {
+fn answer(batch: Vec<Job>, sources: &mut Sources, pieces: &mut PieceCache, telemetry_path: &str) {
     let snapshot = sources.snapshot();
     let mut bodies = HashMap::new();
     for Job {
@@ -91,7 +93,7 @@ fn answer(batch: Vec<Job>, sources: &mut Sources, telemetry_path: &str) {
     } in batch
     {
         let body = bodies.entry(wanted).or_insert_with(|| {
-            encode(wanted, sources, &snapshot, telemetry_path)
+            encode(wanted, sources, &snapshot, pieces, telemetry_path)
                 .inspect_err(|error| tracing::error!(%error, "can't render a response"))
                 .map(Bytes::from)
         });
@@ -107,20 +109,25 @@ fn encode(
     (document, encoding): (Document, Encoding),
     sources: &Sources,
     snapshot: &Snapshot,
+    pieces: &mut PieceCache,
     telemetry_path: &str,
 ) -> io::Result<Vec<u8>> {
-    let write = |sink: &mut dyn Write| match document {
-        Document::Metrics => sources.write_metrics(snapshot, sink),
-        Document::Page => sink.write_all(page::html(snapshot, telemetry_path).as_bytes()),
-    };
-    let mut body = Vec::new();
-    match encoding {
-        Encoding::Identity => write(&mut body)?,
-        Encoding::Gzip => {
-            let mut gzip = GzEncoder::new(&mut body, Compression::fast());
-            write(&mut gzip)?;
-            gzip.finish()?;
+    match (document, encoding) {
+        (Document::Metrics, Encoding::Identity) => {
+            let mut body = Vec::new();
+            sources.write_metrics(snapshot, &mut body);
+            Ok(body)
+        }
+        (Document::Metrics, Encoding::Gzip) => {
+            let mut body = Gzip::new(pieces);
+            sources.write_metrics(snapshot, &mut body);
+            body.finish()
+        }
+        (Document::Page, Encoding::Identity) => Ok(page::html(snapshot, telemetry_path).into()),
+        (Document::Page, Encoding::Gzip) => {
+            let mut body = GzEncoder::new(Vec::new(), Compression::fast());
+            body.write_all(page::html(snapshot, telemetry_path).as_bytes())?;
+            body.finish()
         }
     }
-    Ok(body)
 }

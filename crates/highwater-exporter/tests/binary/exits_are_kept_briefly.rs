@@ -1,9 +1,9 @@
-use crate::harness::process::Running;
+use crate::harness::process::{Running, command};
 use crate::harness::scrape::Scrape;
 use crate::harness::trainers::{backdate, dead, ended, live, status};
 use highwater_status::black_box::{BlackBox, PackedPath};
 use highwater_status::folder::Folder;
-use highwater_status::{DeviceId, ExitReason, Phase};
+use highwater_status::{DeviceId, ExitReason, Finding, OutOfMemory, Phase, build};
 use tempfile::TempDir;
 
 const EXIT: &str = "trainer_exit_timestamp_seconds";
@@ -150,4 +150,70 @@ fn a_trainer_that_is_killed_after_a_long_stop_has_its_exit() {
     let at = killed(&exporter.scrape_when("the exit", |scrape| killed(scrape).is_some()));
     assert!(at >= Some(now), "{at:?}");
     assert_eq!(killed(&exporter.scrape()), at);
+}
+
+#[test]
+fn a_suspended_trainers_kill_outlasts_the_exporter() {
+    let (dir, state) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let start = || Running::start(command(&dir).env("STATE_DIRECTORY", state.path()));
+    let mut status = status("a");
+    let now = status.written_at;
+    status.written_at -= 3600.0;
+    let folder = live(&dir, &status);
+    backdate(&dir.path().join("a/status.json"), 3600);
+    // This one was killed an hour ago, and was never seen suspended.
+    status.trainer = "b".into();
+    backdate(&dead(&dir, "b", &status.to_json()), 3600);
+    assert_eq!(start().scrape().labels("steps_total", "trainer"), ["a"]);
+
+    drop(folder);
+    let killed = |scrape: &Scrape| scrape.value(EXIT, &[("reason", "killed")]);
+    let at = killed(&start().scrape_when("the exit", |scrape| killed(scrape).is_some()));
+    assert!(at >= Some(now), "{at:?}");
+    assert_eq!(killed(&start().scrape()), at);
+
+    let notes = || state.path().join(".suspended").read_dir().unwrap();
+    notes().for_each(|note| backdate(&note.unwrap().path(), 16 * 60));
+    assert_eq!(killed(&start().scrape()), None);
+    assert_eq!(notes().count(), 0);
+}
+
+#[test]
+fn a_state_directory_that_cannot_be_written_costs_one_warning() {
+    let dir = TempDir::new().unwrap();
+    let mut status = status("a");
+    status.written_at -= 3600.0;
+    let _folder = live(&dir, &status);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let exporter = Running::start(command(&dir).env("STATE_DIRECTORY", file.path()));
+    for _ in 0..2 {
+        assert_eq!(exporter.scrape().labels("steps_total", "trainer"), ["a"]);
+    }
+    assert_eq!(exporter.log().matches("set STATE_DIRECTORY").count(), 1);
+}
+
+#[test]
+fn a_death_keeps_its_owner_and_its_causes_and_a_finished_run_does_not() {
+    let dir = TempDir::new().unwrap();
+    for (id, reason) in [
+        ("died", ExitReason::OutOfMemory),
+        ("done", ExitReason::Finished),
+    ] {
+        let mut status = ended(status(id), reason, 0.0);
+        status.workload.user = Some("u7".into());
+        status.devices[0].findings = vec![build!(Finding { bytes: 500 })];
+        status.devices[0].last_oom = Some(build!(OutOfMemory {
+            requested_bytes: Some(900)
+        }));
+        dead(&dir, id, &status.to_json());
+    }
+    let scrape = Running::on(&dir).scrape();
+    let died = [("trainer", "died")];
+    assert_eq!(scrape.value("finding_bytes", &died), Some(500.0));
+    assert_eq!(scrape.value("last_oom_requested_bytes", &died), Some(900.0));
+    assert_eq!(scrape.labels("workload_info", "user"), ["u7"]);
+    assert_eq!(
+        families_of(&scrape, "done"),
+        [EXIT, "trainer_exit_allocated_bytes"]
+    );
 }

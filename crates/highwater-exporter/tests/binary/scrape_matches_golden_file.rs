@@ -21,6 +21,10 @@ fn scrape_of_fixtures() -> String {
     // In the future, so that it never expires.
     died.exit.as_mut().unwrap().at = 9e9;
     dead(&dir, "0000000b", &died.to_json());
+    let mut exited = ended(status("0000000d"), ExitReason::Unknown, 0.0);
+    let exit = exited.exit.as_mut().unwrap();
+    (exit.at, exit.code) = (9e9, Some(3));
+    dead(&dir, "0000000d", &exited.to_json());
     dead(&dir, "0000000c", b"garbage");
     // No system gives out so high a pid.
     let nvml = FakeNvml::new(

@@ -79,6 +79,68 @@ fn names_that_differ_only_past_the_limit_are_one_series() {
     assert_eq!(scrape.labels("problems_total", "kind"), [&long[..510]]);
 }
 
+#[test]
+fn control_characters_are_spelt_out_and_make_no_twin_series() {
+    let dir = TempDir::new().unwrap();
+    let mut status = with_rows("a", 3);
+    status.run = "red\u{1b}[31m\u{9b}\u{202e}".into();
+    status.devices[0].scopes[0].scope = "two\nlines".into();
+    status.devices[0].scopes[2].scope = r"two\nlines".into();
+    let _trainer = live(&dir, &status);
+    let scrape = Running::on(&dir).scrape();
+    assert_eq!(
+        scrape.labels("steps_total", "run"),
+        [r"red\u{1b}[31m\u{9b}\u{202e}"]
+    );
+    let forward = scrape.select("scope_peak_bytes", &[("phase", "forward")]);
+    assert_eq!(forward.len(), 1);
+    assert_eq!(forward[0].label("scope"), r"two\nlines");
+    assert!(!scrape.text.contains(|c: char| c.is_control() && c != '\n'));
+}
+
+#[test]
+fn names_from_a_later_release_cost_only_their_own_entries() {
+    let dir = TempDir::new().unwrap();
+    let _folder = live(&dir, &status("a"));
+    let row = |scope, phase, peak| json!({"scope": scope, "phase": phase, "peak": peak});
+    let later = json!({
+        "format": "highwater-status", "version": 1, "trainer": "a",
+        "devices": [
+            {"device": "rocm:0", "allocated": 1},
+            {
+                "device": "cpu", "allocated": 100, "model": {"parameters": 10, "adapters": 5},
+                "last_step": {"peak": 50, "peak_origins": {"forward": 30, "rollout": 20}},
+                "phases": [row("", "rollout", 7), row("", "other", 9), row("", "forward", 8)],
+                "scopes": [row("x", "other", 1), row("x", "rollout", 2), row("(no scope)", "other", 3)],
+                "unscoped": [row("(no scope)", "rollout", 4), row("(no scope)", "forward", 5)],
+                "findings": [{"kind": "leak", "bytes": 3}, {"kind": "new", "bytes": 1}, {"kind": "newer", "bytes": 2}],
+            },
+        ],
+    });
+    std::fs::write(dir.path().join("a/status.json"), later.to_string()).unwrap();
+    let mut preempted = json!({"format": "highwater-status", "version": 1, "trainer": "b"});
+    preempted["exit"] = json!({"reason": "preempted", "at": 9e9});
+    dead(&dir, "b", preempted.to_string().as_bytes());
+
+    let scrape = Running::on(&dir).scrape();
+    let values = |name| Vec::from_iter(scrape.select(name, &[]).iter().map(|one| one.value));
+    assert_eq!(scrape.skipped(), []);
+    assert_eq!(values("allocated_bytes"), [100.]);
+    assert_eq!(values("model_data_bytes"), [10., 0., 0., 5.]);
+    assert_eq!(
+        values("step_peak_origin_bytes"),
+        [0., 30., 0., 0., 0., 0., 0., 20.]
+    );
+    assert_eq!(values("phase_peak_bytes"), [8., 9.]);
+    assert_eq!(values("scope_peak_bytes"), [1., 3., 5.]);
+    assert_eq!(scrape.labels("finding_bytes", "kind"), ["leak", "other"]);
+    assert_eq!(values("finding_bytes"), [3., 2.]);
+    assert_eq!(
+        scrape.labels("trainer_exit_timestamp_seconds", "reason"),
+        ["unknown"]
+    );
+}
+
 /// Repeats rows, and makes names and numbers awkward.
 fn mangle(value: &mut Value, random: &mut fastrand::Rng) {
     match value {
@@ -88,16 +150,26 @@ fn mangle(value: &mut Value, random: &mut fastrand::Rng) {
         }
         Value::Object(fields) => {
             for (key, field) in fields {
-                let is_name = ["run", "scope", "phase", "group", "uuid", "probe", "program"]
-                    .contains(&key.as_str());
+                let is_name = [
+                    "run", "scope", "phase", "group", "uuid", "probe", "program", "kind", "name",
+                    "user",
+                ]
+                .contains(&key.as_str());
                 match field {
                     _ if random.u8(..4) > 0 && !field.is_array() && !field.is_object() => {}
                     Value::String(_) if is_name => {
                         *field = json!(random.choice(["", "\"} 1\n#", "\\", "\r\0", "other"]))
                     }
                     Value::Number(_)
-                        if !["version", "rank", "world_size", "depth", "retained"]
-                            .contains(&key.as_str()) =>
+                        if ![
+                            "version",
+                            "rank",
+                            "world_size",
+                            "depth",
+                            "retained",
+                            "own_retained",
+                        ]
+                        .contains(&key.as_str()) =>
                     {
                         *field = json!(random.choice([0, 1, u64::MAX]));
                     }
@@ -119,9 +191,10 @@ fn mangled_statuses_give_a_sound_scrape_and_page() {
         mangle(&mut status, &mut fastrand::Rng::with_seed(seed));
         std::fs::write(dir.path().join("0000000a/status.json"), status.to_string()).unwrap();
         let scrape = exporter.scrape();
+        let run = status["run"].as_str().unwrap();
         assert_eq!(
             scrape.labels("steps_total", "run"),
-            [status["run"].as_str().unwrap()],
+            [run.replace('\n', r"\n").replace("\r\0", r"\r\u{0}")],
             "seed {seed}"
         );
         assert_eq!(

@@ -33,7 +33,8 @@ pub fn command(dir: impl AsRef<Path>) -> Command {
             "--no-collector.gpu",
             "--status.dir",
         ])
-        .arg(dir.as_ref());
+        .arg(dir.as_ref())
+        .env("STATE_DIRECTORY", env!("CARGO_TARGET_TMPDIR"));
     command
 }
 

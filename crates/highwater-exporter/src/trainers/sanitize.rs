@@ -1,0 +1,149 @@
+//! Makes a status safe to export. Any local user can write one, and a repeated series would spoil
+//! the scrape for every trainer.
+
+use crate::label;
+use highwater_status::{DeviceStatus, ScopeRow, Status};
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::hash::Hash;
+
+/// The longest label value, in bytes. A trainer's own scope paths are shorter.
+const MAX_LABEL_BYTES: usize = 512;
+/// Roughly how many series a trainer, or one of its devices, has before any rows.
+const FIXED_SERIES: usize = 60;
+/// Roughly the bytes of a series' name, label names and value.
+const SERIES_BYTES: usize = 120;
+
+/// Makes each label printable and short, and keeps one of the rows that would then have the same
+/// labels. Rows also come to that when a phase or kind from a later release is read as `other`.
+pub fn sanitize(status: &mut Status) {
+    if status.exit.is_some() {
+        drop_rows(status);
+    }
+    let workload = &mut status.workload;
+    let exit_location = status.exit.iter_mut().flat_map(|exit| &mut exit.location);
+    let locations = status.running.iter_mut().chain(exit_location);
+    [
+        &mut status.run,
+        &mut status.trainer,
+        &mut status.program,
+        &mut status.highwater_version,
+    ]
+    .into_iter()
+    .chain(&mut workload.namespace)
+    .chain(&mut workload.pod)
+    .chain(&mut workload.job_id)
+    .chain(&mut workload.user)
+    .chain(locations.map(|location| &mut location.scope))
+    .for_each(clean);
+    status.problems = std::mem::take(&mut status.problems)
+        .into_iter()
+        .map(|(mut kind, count)| {
+            clean(&mut kind);
+            (kind, count)
+        })
+        .collect();
+    keep_first(&mut status.devices, |device| ("", device.device));
+    status.devices.iter_mut().for_each(sanitize_device);
+    if let Some(chunks) = &mut status.chunks {
+        (chunks.totals.iter_mut()).for_each(|total| clean(&mut total.group));
+        keep_first(&mut chunks.totals, |total| {
+            (&total.group, (total.state, total.place))
+        });
+        keep_first(&mut chunks.transitions, |row| ("", (row.from, row.to)));
+    }
+}
+
+/// No series shows the rows of a trainer that has ended, and a crash loop leaves a thousand of those.
+fn drop_rows(status: &mut Status) {
+    status.chunks = None;
+    for device in &mut status.devices {
+        (device.scopes, device.unscoped) = (Vec::new(), Vec::new());
+        let failure = device.failure.iter_mut().map(|failure| &mut failure.moment);
+        for moment in failure
+            .chain(&mut device.worst)
+            .chain(&mut device.in_progress)
+        {
+            moment.scopes = Vec::new();
+        }
+    }
+}
+
+fn sanitize_device(device: &mut DeviceStatus) {
+    let locations = (device.last_step.iter_mut().map(|step| &mut step.peak_at))
+        .chain(device.last_oom.iter_mut().map(|oom| &mut oom.location))
+        .chain(device.worst.iter_mut().map(|worst| &mut worst.location));
+    let rows = device.scopes.iter_mut().chain(&mut device.unscoped);
+    [&mut device.probe]
+        .into_iter()
+        .chain(&mut device.uuid)
+        .chain(locations.map(|location| &mut location.scope))
+        .chain(rows.map(|row| &mut row.scope))
+        .chain(device.named.iter_mut().map(|named| &mut named.name))
+        .chain(device.findings.iter_mut().flat_map(|one| &mut one.scope))
+        .for_each(clean);
+
+    keep_first(&mut device.named, |named| (&named.name, ()));
+    // The peak of `other` is the highest of all the phases that count as `other`.
+    (device.phases).sort_by_key(|row| (row.phase, Reverse(row.peak)));
+    device.phases.dedup_by_key(|row| row.phase);
+    // The two lists share their metrics, and a user's scope can have any name.
+    let rows = device.scopes.iter().chain(&device.unscoped);
+    let mut is_first = first_occurrences(rows.map(scope_labels)).into_iter();
+    for rows in [&mut device.scopes, &mut device.unscoped] {
+        rows.retain(|_| is_first.next() == Some(true));
+        rows.shrink_to_fit();
+    }
+}
+
+fn scope_labels(row: &ScopeRow) -> impl Hash + Eq {
+    (&row.scope, row.phase, row.depth)
+}
+
+/// Estimates how many bytes of text a status makes in a scrape.
+pub fn text_bytes(status: &Status) -> usize {
+    let series = SERIES_BYTES + status.run.len() + status.trainer.len();
+    let mut bytes = FIXED_SERIES * series;
+    for device in &status.devices {
+        let series = series + device.uuid.as_ref().map_or(0, String::len);
+        bytes += FIXED_SERIES * series;
+        for row in device.scopes.iter().chain(&device.unscoped) {
+            let own =
+                usize::from(row.own_growth.is_some()) + usize::from(row.own_retained.is_some());
+            bytes += (3 + own) * (series + row.scope.len());
+        }
+        let names = device.named.iter().map(|named| named.name.len());
+        let scopes = (device.findings.iter()).map(|one| one.scope.as_ref().map_or(0, String::len));
+        bytes += names
+            .chain(scopes)
+            .map(|label| series + label)
+            .sum::<usize>();
+    }
+    for total in status.chunks.iter().flat_map(|chunks| &chunks.totals) {
+        bytes += 3 * (series + total.group.len());
+    }
+    let problems = status.problems.keys().map(|kind| series + kind.len());
+    bytes + problems.sum::<usize>()
+}
+
+fn clean(text: &mut String) {
+    // The first cut bounds the work, and the second makes up for what escapes have added.
+    text.truncate(text.floor_char_boundary(MAX_LABEL_BYTES));
+    if let Cow::Owned(mut printable) = label::printable(text) {
+        printable.truncate(printable.floor_char_boundary(MAX_LABEL_BYTES));
+        *text = printable;
+    }
+}
+
+/// Keeps the first of the rows that have equal labels. `labels` gives a row's free text, if it has
+/// any, and the rest of its labels.
+fn keep_first<T, K: Hash + Eq>(rows: &mut Vec<T>, labels: impl Fn(&T) -> (&str, K)) {
+    let mut is_first = first_occurrences(rows.iter().map(labels)).into_iter();
+    rows.retain(|_| is_first.next() == Some(true));
+}
+
+fn first_occurrences(keys: impl Iterator<Item = impl Hash + Eq>) -> Vec<bool> {
+    let mut seen = HashSet::with_capacity(keys.size_hint().0);
+    keys.map(|key| seen.insert(key)).collect()
+}
