@@ -9,6 +9,28 @@ use std::sync::LazyLock;
 /// In the order of [`Binary`].
 const NAMES: [&str; 3] = ["highwater-demo", "highwater-exporter", "highwater-report"];
 
+/// How the names of the variables start that Highwater reads: its own, launchers' and schedulers'.
+const SETTINGS: &[&str] = &[
+    "FLUX_",
+    "HIGHWATER_",
+    "HOROVOD_",
+    "JSM_",
+    "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "LSB_",
+    "MV2_",
+    "OMPI_",
+    "OTEL_",
+    "PALS_",
+    "PBS_",
+    "PMIX_",
+    "PMI_",
+    "RANK",
+    "SGE_",
+    "SLURM_",
+    "WORLD_SIZE",
+];
+
 /// One of the workspace's binaries.
 #[derive(Clone, Copy, Debug)]
 pub enum Binary {
@@ -43,12 +65,7 @@ impl Binary {
 /// A command that none of the caller's own Highwater, scheduler or telemetry settings reach.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
-    let ranks = ["RANK", "LOCAL_RANK", "WORLD_SIZE"];
-    forget(&mut command, &ranks);
-    forget(
-        &mut command,
-        &["HIGHWATER_", "OTEL_", "SLURM_", "PBS_", "LSB_"],
-    );
+    forget(&mut command, SETTINGS);
     command
 }
 
