@@ -1,4 +1,4 @@
-//! What a GPU's memory holds: NVML's reading, joined by UUID with the trainers' own.
+//! What a GPU's memory holds. NVML's reading is joined with the trainers' statuses by UUID.
 
 use crate::nvml::{Gpu, Process};
 use highwater_status::{DeviceStatus, Status};
@@ -13,17 +13,18 @@ pub struct Breakdown {
     pub cached: u64,
     pub outside: u64,
     pub unattributed: u64,
-    /// Unknown under an old driver, whose reserve is then unattributed.
+    /// The driver's reserve. Drivers before 510 don't report it, so it is unattributed there.
     pub driver: Option<u64>,
     pub free: u64,
 }
 
-/// One process's allocator on one GPU. Trackers in a process all read the same one.
+/// One process's allocator on one GPU. All trackers in a process read the same allocator, so its
+/// bytes must count only once.
 struct Pool<'a> {
     /// The tracker with the latest reading.
     status: &'a Status,
     device: &'a DeviceStatus,
-    /// The sum over all its trackers' ledgers.
+    /// The model data of all the process's trackers together.
     model: u64,
 }
 
@@ -31,7 +32,7 @@ impl Breakdown {
     /// `None` if the GPU's memory is unknown.
     pub fn of(gpu: &Gpu, live: &[Arc<Status>]) -> Option<Self> {
         let memory = gpu.memory?;
-        let pools = pools(&gpu.uuid, live);
+        let pools = pools(gpu, live);
         let processes = gpu.processes.as_deref().unwrap_or_default();
         let owners: Vec<_> = pools
             .iter()
@@ -39,7 +40,7 @@ impl Breakdown {
             .collect();
         let mut claimed = [0_u64; 4];
         for (pool, owner) in pools.iter().zip(&owners) {
-            let is_sole = |process: &&Process| {
+            let has_one_pool = |process: &&Process| {
                 owners
                     .iter()
                     .flatten()
@@ -47,8 +48,8 @@ impl Breakdown {
                     .count()
                     == 1
             };
-            let whole = owner.filter(is_sole).and_then(|process| process.bytes);
-            for (sum, bytes) in claimed.iter_mut().zip(pool.claim(whole)) {
+            let process_bytes = owner.filter(has_one_pool).and_then(|process| process.bytes);
+            for (sum, bytes) in claimed.iter_mut().zip(pool.claim(process_bytes)) {
                 *sum = sum.saturating_add(bytes);
             }
         }
@@ -72,31 +73,35 @@ impl Breakdown {
 }
 
 impl Pool<'_> {
-    /// Model, non-model, cached and outside bytes, given those of the whole process if known.
-    fn claim(&self, whole: Option<u64>) -> [u64; 4] {
+    /// Returns the pool's model, non-model, cached and outside bytes. `process_bytes` is what NVML
+    /// reports for the whole process, if that is known.
+    fn claim(&self, process_bytes: Option<u64>) -> [u64; 4] {
         let allocated = self.device.allocated.unwrap_or(0);
         let model = self.model.min(allocated);
         if self.device.sampled {
-            // Such a probe reads the whole GPU, neighbours included. Only the ledger is its own.
+            // A sampled probe reads the whole GPU, other processes included. Only the model data is
+            // known to be this trainer's.
             return [model, 0, 0, 0];
         }
         let cached = self.device.cached.unwrap_or(0);
-        let outside = whole
+        let outside = process_bytes
             .unwrap_or(0)
             .saturating_sub(allocated.saturating_add(cached));
         [model, allocated - model, cached, outside]
     }
 }
 
-fn pools<'a>(uuid: &str, live: &'a [Arc<Status>]) -> Vec<Pool<'a>> {
+fn pools<'a>(gpu: &Gpu, live: &'a [Arc<Status>]) -> Vec<Pool<'a>> {
     let mut pools = BTreeMap::new();
     for status in live {
-        let on_this_gpu =
-            |d: &&DeviceStatus| d.uuid.as_deref() == Some(uuid) && d.allocated.is_some();
+        let on_this_gpu = |device: &&DeviceStatus| {
+            let uuid = device.uuid.as_deref();
+            device.allocated.is_some() && uuid.is_some_and(|uuid| gpu.holds_memory_of(uuid))
+        };
         let Some(device) = status.devices.iter().find(on_this_gpu) else {
             continue;
         };
-        // Without its namespace a pid names no process: every container has a pid 1.
+        // A pid identifies a process only with its namespace: every container has a pid 1.
         let is_known = status.pid_namespace.is_some() || device.shared;
         let key = (
             status.pid_namespace,
@@ -116,10 +121,10 @@ fn pools<'a>(uuid: &str, live: &'a [Arc<Status>]) -> Vec<Pool<'a>> {
     pools.into_values().collect()
 }
 
-/// The process in NVML's list that surely is this trainer.
+/// Finds this trainer in NVML's list of processes, if there is no doubt which one it is.
 ///
-/// NVML's pids may be the host's or the container's. They are taken to be this namespace's only if
-/// every one of them names a process here.
+/// NVML's pids may be the host's or the container's. They are taken to be from the
+/// exporter's namespace only if every one of them names a process there.
 fn process_of<'a>(status: &Status, processes: &'a [Process]) -> Option<&'a Process> {
     let namespace = status.pid_namespace?;
     let mut found = None;

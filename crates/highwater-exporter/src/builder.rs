@@ -1,12 +1,19 @@
-//! An exporter's settings.
+//! An exporter's settings, and its start.
 
-use crate::collector::Sources;
+use crate::collector::{Collector, Sources};
+use crate::error::Error;
+use crate::exporter::Exporter;
+use crate::nvml::{PauseFiles, Watcher};
 use crate::trainers::{Scanner, StatusSource};
-use crate::{Collector, Error, Exporter, address, nvml, web};
-use highwater_runtime::{Environment, Launch, Uncounted, embedding::Embedded};
+use crate::{address, web};
+use highwater_runtime::{Environment, Launch, embedding::Embedded, uncounted};
 use highwater_status::directory;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+
+const MAX_CONNECTIONS: usize = 768;
+/// An embedded exporter's connections use up the trainer's own file descriptors.
+const MAX_EMBEDDED_CONNECTIONS: usize = 64;
 
 /// An exporter's settings. [`Exporter::embedded`] and [`Exporter::node`] make one.
 ///
@@ -25,7 +32,7 @@ use std::path::PathBuf;
 #[must_use = "nothing is served before `start`"]
 pub struct Builder {
     serves: Serves,
-    listen_address: String,
+    listen_addresses: Vec<String>,
     telemetry_path: String,
     web_config_file: Option<PathBuf>,
     max_requests: usize,
@@ -38,19 +45,38 @@ enum Serves {
     Directories(Vec<PathBuf>),
 }
 
-impl Builder {
-    pub(crate) fn embedded() -> Self {
-        Self {
+impl Exporter {
+    /// Settings for an exporter inside a trainer, which serves the trackers of this process.
+    ///
+    /// While it runs, a node's exporter publishes only how those trackers end, so that nothing is
+    /// counted twice. It leaves NVML alone unless [`Collector::Gpu`] or
+    /// [`Collector::Process`] is enabled.
+    pub fn embedded() -> Builder {
+        Builder {
             serves: Serves::ThisProcess,
-            listen_address: "127.0.0.1:10091".to_owned(),
-            ..Self::node().disable(Collector::Gpu)
+            ..Self::node()
         }
+        .listen_address("127.0.0.1:10091")
+        .disable(Collector::Gpu)
     }
 
-    pub(crate) fn node() -> Self {
-        Self {
+    /// Settings for a node's exporter, which serves its GPUs and the trainers in its status
+    /// directories. This is what the binary runs.
+    ///
+    /// ```
+    /// use highwater_exporter::Exporter;
+    ///
+    /// let exporter = Exporter::node()
+    ///     .status_dir("/run/highwater")
+    ///     .listen_address("127.0.0.1:0")
+    ///     .start()?;
+    /// assert_ne!(exporter.address().port(), 0);
+    /// # Ok::<(), highwater_exporter::Error>(())
+    /// ```
+    pub fn node() -> Builder {
+        Builder {
             serves: Serves::Directories(Vec::new()),
-            listen_address: "127.0.0.1:10090".to_owned(),
+            listen_addresses: vec!["127.0.0.1:10090".to_owned()],
             telemetry_path: "/metrics".to_owned(),
             web_config_file: None,
             max_requests: 40,
@@ -58,13 +84,21 @@ impl Builder {
         }
         .disable(Collector::Process)
     }
+}
 
+impl Builder {
     /// Where to listen: `HOST:PORT`, or `:PORT` for all interfaces. Port 0 takes any free one.
     ///
     /// The default is `127.0.0.1:10090` for a node, and `127.0.0.1:10091` when embedded. An
     /// embedded exporter adds the process's local rank to any port but 0.
-    pub fn listen_address(mut self, address: impl Into<String>) -> Self {
-        self.listen_address = address.into();
+    pub fn listen_address(self, address: impl Into<String>) -> Self {
+        self.listen_addresses([address])
+    }
+
+    /// Like [`listen_address`](Self::listen_address), for several addresses that are all served.
+    /// Of two that overlap, such as `:9000` and `127.0.0.1:9000`, the later one is used.
+    pub fn listen_addresses(mut self, addresses: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.listen_addresses = addresses.into_iter().map(Into::into).collect();
         self
     }
 
@@ -114,44 +148,48 @@ impl Builder {
     ///
     /// A missing GPU, driver or status directory is no error.
     pub fn start(self) -> Result<Exporter, Error> {
-        let _own = Uncounted::begin();
-        let security = web::Security::load(self.web_config_file.as_deref())?;
-        let (statuses, port_offset, max_connections) = match &self.serves {
-            // Connections use up the trainer's own file descriptors.
-            Serves::ThisProcess => (StatusSource::ThisProcess, local_rank(), 64),
-            Serves::Directories(dirs) => {
-                let scanner = Scanner::new(or_default_dirs(dirs.clone()));
-                (StatusSource::Directories(scanner.into()), 0, 768)
+        uncounted(|| self.start_threads())
+    }
+
+    fn start_threads(self) -> Result<Exporter, Error> {
+        let mut environment = Environment::of_process();
+        let (statuses, pause_files, port_offset, max_connections) = match self.serves {
+            Serves::ThisProcess => {
+                let local_rank = Launch::read(&mut environment).local_rank;
+                let limit = MAX_EMBEDDED_CONNECTIONS;
+                (
+                    StatusSource::ThisProcess,
+                    PauseFiles::default(),
+                    local_rank,
+                    limit,
+                )
+            }
+            Serves::Directories(mut dirs) => {
+                if dirs.is_empty() {
+                    let chosen = environment.path("HIGHWATER_DIR");
+                    dirs = chosen.map_or_else(directory::default_roots, |dir| vec![dir]);
+                }
+                let pause_files = PauseFiles::new(&dirs);
+                let statuses = StatusSource::Directories(Scanner::new(dirs).into());
+                (statuses, pause_files, 0, MAX_CONNECTIONS)
             }
         };
         let settings = web::Settings {
+            security: web::Security::load(self.web_config_file.as_deref())?,
             telemetry_path: web::telemetry_path(&self.telemetry_path)?,
             max_requests: self.max_requests,
             max_connections,
-            security,
         };
-        let listener = address::listen(&self.listen_address, port_offset)?;
+        let listeners = address::listen(&self.listen_addresses, port_offset)?;
         let embedded = matches!(statuses, StatusSource::ThisProcess).then(Embedded::begin);
-        let needs_nvml = self.collectors.iter().any(|c| c.reads_nvml());
-        let nvml = needs_nvml.then(nvml::Watcher::start).transpose();
+        let needs_nvml = self.collectors.iter().any(|each| each.reads_nvml());
+        let nvml = needs_nvml.then(|| Watcher::start(pause_files)).transpose();
         let sources = Sources {
-            collectors: self.collectors.clone(),
+            collectors: self.collectors,
             statuses,
             nvml: nvml.map_err(Error::Resources)?,
         };
-        let server = web::Server::start(listener, settings, sources).map_err(Error::Resources)?;
+        let server = web::Server::start(listeners, settings, sources).map_err(Error::Resources)?;
         Ok(Exporter::new(server, embedded))
     }
-}
-
-fn or_default_dirs(mut dirs: Vec<PathBuf>) -> Vec<PathBuf> {
-    if dirs.is_empty() {
-        let chosen = Environment::of_process().path("HIGHWATER_DIR");
-        dirs = chosen.map_or_else(directory::default_roots, |dir| vec![dir]);
-    }
-    dirs
-}
-
-fn local_rank() -> u32 {
-    Launch::read(&mut Environment::of_process()).local_rank
 }

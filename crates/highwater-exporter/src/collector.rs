@@ -70,7 +70,7 @@ impl Collector {
             }
             Self::Scope => scope::collect(out, &trainers.served()),
             Self::Chunk => chunk::collect(out, &trainers.served()),
-            Self::Gpu => gpu::collect(out, &gpus.all, &trainers.live),
+            Self::Gpu => gpu::collect(out, gpus, &trainers.live),
             Self::Process => process::collect(out, &gpus.all),
         }
         match self {

@@ -29,10 +29,10 @@ pub enum Error {
     Bind {
         /// The address, with its port already offset.
         address: std::net::SocketAddr,
-        /// The refusal.
+        /// The operating system's error.
         cause: io::Error,
     },
-    /// The path of the metrics is no path, or is that of another route.
+    /// The path of the metrics isn't a valid path, or belongs to another route.
     #[error(
         "can't serve metrics at {0:?}: choose a path such as /metrics, other than /, /-/healthy \
          and /-/ready"

@@ -16,11 +16,13 @@
 //! | --- | --- | --- |
 //! | `page` | on | the live page at `/` |
 //! | `cli` | on | the binary |
+#![forbid(unsafe_code)]
 
 mod address;
 mod breakdown;
 mod builder;
 mod collector;
+mod embed;
 mod error;
 mod exporter;
 mod exposition;
@@ -33,5 +35,6 @@ mod web;
 
 pub use builder::Builder;
 pub use collector::Collector;
+pub use embed::embed;
 pub use error::Error;
-pub use exporter::{Exporter, embed};
+pub use exporter::Exporter;

@@ -1,4 +1,4 @@
-//! `highwater-exporter`: one for each node.
+//! The `highwater-exporter` binary, of which each node runs one.
 #![forbid(unsafe_code)]
 
 use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, ValueEnum};
@@ -13,13 +13,13 @@ use tracing_subscriber::prelude::*;
 #[derive(Parser)]
 #[command(version, args_override_self = true)]
 struct Flags {
-    /// Where to listen: HOST:PORT, or :PORT for all interfaces
+    /// Where to listen: HOST:PORT, or :PORT for all interfaces; can be repeated
     #[arg(
         long = "web.listen-address",
         value_name = "ADDRESS",
         default_value = "127.0.0.1:10090"
     )]
-    listen_address: String,
+    listen_addresses: Vec<String>,
     /// The path of the metrics
     #[arg(
         long = "web.telemetry-path",
@@ -116,7 +116,7 @@ fn switches(collector: Collector) -> [Arg; 2] {
 fn builder(flags: Flags, matches: &ArgMatches) -> Builder {
     let mut builder = (flags.status_dirs.into_iter())
         .fold(Exporter::node(), Builder::status_dir)
-        .listen_address(flags.listen_address)
+        .listen_addresses(without_packaged_default(flags.listen_addresses))
         .telemetry_path(flags.telemetry_path)
         .max_requests(flags.max_requests);
     if let Some(path) = flags.web_config_file {
@@ -133,6 +133,18 @@ fn builder(flags: Flags, matches: &ArgMatches) -> Builder {
     builder
 }
 
+/// The systemd unit and the image start with `--web.listen-address=:10090`, and promise that an
+/// address of the operator's replaces it. Serving both would open a port that was meant to be closed.
+fn without_packaged_default(mut addresses: Vec<String>) -> Vec<String> {
+    if addresses.len() > 1 && addresses[0] == ":10090" {
+        addresses.remove(0);
+        if !addresses.iter().any(|address| address.ends_with(":10090")) {
+            tracing::info!("the later addresses replace :10090; to serve it too, give it last");
+        }
+    }
+    addresses
+}
+
 fn start_logging(flags: &Flags) {
     let level = match flags.log_level {
         LogLevel::Debug => LevelFilter::DEBUG,
@@ -140,7 +152,7 @@ fn start_logging(flags: &Flags) {
         LogLevel::Warn => LevelFilter::WARN,
         LogLevel::Error => LevelFilter::ERROR,
     };
-    // Its complaint about a closed standard error would go to standard error, and panic.
+    // The layer would report a closed standard error on standard error, and so panic.
     let layer = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .log_internal_errors(false);
@@ -161,7 +173,11 @@ async fn serve(builder: Builder) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let exporter = builder.start()?;
-    tracing::info!(address = %exporter.address(), url = exporter.url(), version = env!("CARGO_PKG_VERSION"), "listening");
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(address = %exporter.address(), url = exporter.url(), version, "listening");
+    for address in &exporter.addresses()[1..] {
+        tracing::info!(%address, "also listening");
+    }
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

@@ -195,6 +195,8 @@ metrics! {
         "What the GPU's memory holds. Sums to its capacity.";
     GPU_PROCESS_MEMORY = "gpu_process_memory_bytes", Gpu [pid, command]
         "GPU memory of one compute process, as NVML reports it.";
+    NVML_PAUSED = "nvml_paused", Node []
+        "Only while an operator has paused NVML: 1 once it is closed, 0 while a call keeps it open.";
 
     COLLECTOR_SUCCESS = "scrape_collector_success", Node [collector]
         "1 if the collector could read all of its sources, else 0.";
@@ -243,7 +245,8 @@ mod tests {
     #[test]
     fn the_golden_scrape_has_every_metric() {
         let golden = include_str!("../tests/binary/golden/metrics.txt");
-        for metric in ALL {
+        // A scrape during a pause has no GPU series, so this one has a test of its own.
+        for metric in ALL.iter().filter(|metric| metric.name != NVML_PAUSED.name) {
             let series = format!("\n{}{{", metric.name);
             assert!(golden.contains(&series), "{} is missing", metric.name);
         }

@@ -3,11 +3,13 @@
 use crate::breakdown::Breakdown;
 use crate::exposition::{Exposition, Family};
 use crate::metrics::*;
-use crate::nvml::Gpu;
+use crate::nvml::{Gpu, Gpus};
 use highwater_status::Status;
 use std::sync::Arc;
 
-pub fn collect(out: &mut Exposition, gpus: &[Gpu], live: &[Arc<Status>]) {
+pub fn collect(out: &mut Exposition, gpus: &Gpus, live: &[Arc<Status>]) {
+    out.family(&NVML_PAUSED, |family| family.add(&[], gpus.paused));
+    let gpus = &gpus.all;
     each(out, &GPU_UP, gpus, |f, g| f.add(&[], g.up));
     each(out, &GPU_INFO, gpus, |f, g| {
         f.add(&[&g.index, &g.name, &g.driver], true)
@@ -40,6 +42,7 @@ pub fn collect(out: &mut Exposition, gpus: &[Gpu], live: &[Arc<Status>]) {
     });
 }
 
+/// Writes one family, and lets `fill` add the series of each GPU.
 pub fn each(out: &mut Exposition, metric: &Metric, gpus: &[Gpu], fill: impl Fn(&mut Family, &Gpu)) {
     out.family(metric, |family| {
         for gpu in gpus {

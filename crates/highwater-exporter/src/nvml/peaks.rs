@@ -1,20 +1,21 @@
 //! The most memory that each GPU has had in use lately.
 
-use super::{Gpu, INTERVAL};
+use super::gpu::Gpu;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-const WINDOW: Duration = Duration::from_secs(120);
+/// Two minutes, plus the time between two readings.
+const WINDOW: Duration = Duration::from_secs(121);
 
 /// Recent readings of used memory, by UUID.
 #[derive(Default)]
 pub struct Peaks(BTreeMap<String, VecDeque<(Instant, u64)>>);
 
 impl Peaks {
-    /// Takes in readings from `now`, and gives each its `recent_peak`.
-    pub fn update(&mut self, gpus: &mut [Gpu], now: Instant) {
+    /// Records the readings that were taken at `now`, and sets each GPU's `recent_peak`.
+    pub fn update<'a>(&mut self, gpus: impl IntoIterator<Item = &'a mut Gpu>, now: Instant) {
         self.0.retain(|_, readings| {
-            readings.retain(|(at, _)| now - *at <= WINDOW + INTERVAL);
+            readings.retain(|(at, _)| now - *at <= WINDOW);
             !readings.is_empty()
         });
         for gpu in gpus {
@@ -31,7 +32,7 @@ impl Peaks {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::nvml::Memory;
+    use highwater_nvml::Memory;
 
     #[test]
     fn a_peak_lasts_two_minutes_and_gives_way_to_the_next_highest() {

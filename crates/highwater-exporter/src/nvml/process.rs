@@ -1,7 +1,5 @@
 //! The processes on a GPU, and what `/proc` says of them.
 
-use nvml_wrapper::enums::device::UsedGpuMemory;
-use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -12,45 +10,43 @@ pub struct Process {
     pub pid: u32,
     pub bytes: Option<u64>,
     /// The process that has this pid in the exporter's namespace, if there is one.
-    pub local: Option<Local>,
+    pub local: Option<LocalProcess>,
 }
 
+/// A process that the exporter can see in `/proc`.
 #[derive(Clone, Debug)]
-pub struct Local {
+pub struct LocalProcess {
     pub command: String,
-    /// Its pid in its own namespace.
+    /// The pid that the process itself sees, which differs from ours inside a container.
     inner_pid: u32,
     namespace: Namespace,
 }
 
+/// What is known about a process's PID namespace.
 #[derive(Clone, Copy, Debug)]
 enum Namespace {
     Is(u64),
-    /// It is in a container, and only its own user may see which.
+    /// The process is in a container, and only its own user may see in which one.
     IsNot(u64),
 }
 
-/// One entry for each pid. A driver can give several processes one pid, such as 0 for all those
-/// that the caller may not see.
-pub fn identify(listed: &[ProcessInfo], max_bytes: u64) -> Vec<Process> {
+/// Returns one entry for each pid, with the sum of its bytes. A driver can give several processes
+/// the same pid, such as 0 for all those that the caller may not see.
+pub fn identify(listed: &[highwater_nvml::Process]) -> Vec<Process> {
     let mut sums: BTreeMap<u32, Option<u64>> = BTreeMap::new();
-    for info in listed {
-        let bytes = match info.used_gpu_memory {
-            UsedGpuMemory::Used(bytes) if bytes < max_bytes => Some(bytes),
-            _ => None,
-        };
-        let sum = sums.entry(info.pid).or_insert(Some(0));
-        *sum = sum.zip(bytes).map(|(sum, bytes)| sum.saturating_add(bytes));
+    for process in listed {
+        let sum = sums.entry(process.pid).or_insert(Some(0));
+        *sum = (sum.zip(process.bytes)).map(|(sum, bytes)| sum.saturating_add(bytes));
     }
     let process = |(pid, bytes)| Process {
         pid,
         bytes,
-        local: Local::find(pid),
+        local: LocalProcess::find(pid),
     };
     sums.into_iter().map(process).collect()
 }
 
-impl Local {
+impl LocalProcess {
     fn find(pid: u32) -> Option<Self> {
         let status = fs::read(format!("/proc/{pid}/status")).ok()?;
         let status = String::from_utf8_lossy(&status);
@@ -71,7 +67,7 @@ impl Local {
         })
     }
 
-    /// Whether it can be the process that has `pid` in `namespace`.
+    /// Whether this can be the process that has `pid` in `namespace`.
     pub fn may_be(&self, pid: u32, namespace: u64) -> bool {
         self.inner_pid == pid
             && match self.namespace {

@@ -1,20 +1,26 @@
-//! The questions that NVML is asked about one GPU, and which of its answers are numbers.
-#![allow(unsafe_code)]
+//! One reading of a whole GPU and its MIG instances.
 
-use super::{Gpu, Memory, process};
-use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use super::gpu::Gpu;
+use super::process;
+use highwater_nvml::optional;
+use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-/// Far above any GPU's memory, and far below the values that NVML uses for "not available".
-const MAX_BYTES: u64 = 1 << 52;
 const MIG_ENABLED: u32 = 1;
 const MAX_MIG_INSTANCES: u32 = 64;
 
 /// A whole GPU.
 pub struct Card<'a> {
-    nvml: &'a Nvml,
     device: Device<'a>,
     identity: Gpu,
+}
+
+/// The reading of one device, before its processes are looked up in `/proc`.
+struct Reading {
+    gpu: Gpu,
+    processes: Option<Vec<highwater_nvml::Process>>,
+    /// For a MIG device, the GPU instance whose memory it uses.
+    gpu_instance: Option<u32>,
 }
 
 impl<'a> Card<'a> {
@@ -22,77 +28,90 @@ impl<'a> Card<'a> {
         let device = nvml.device_by_index(index)?;
         let driver = nvml.sys_driver_version().unwrap_or_default();
         let identity = identify(&device, index.to_string(), driver)?;
-        Ok(Self {
-            nvml,
-            device,
-            identity,
-        })
+        Ok(Self { device, identity })
     }
 
-    /// Its names, with no reading.
-    pub fn identity(&self) -> Gpu {
-        self.identity.clone()
+    /// The GPU's names, with no reading.
+    pub fn identity(&self) -> &Gpu {
+        &self.identity
     }
 
-    /// The GPU, then its MIG instances. A GPU that is divided has no memory of its own, so that no
-    /// sum counts a byte twice.
-    pub fn read(&self) -> Result<Vec<Gpu>, NvmlError> {
+    /// Returns the GPU and its MIG instances. Each byte stands in only one of them, so that sums
+    /// are right: a divided GPU has no memory of its own, and of the compute instances that share a
+    /// GPU instance, only the first has.
+    pub fn read(self) -> Result<(Gpu, Vec<Gpu>), NvmlError> {
         let mode = optional(self.device.mig_mode())?;
         if mode.is_none_or(|mode| mode.current != MIG_ENABLED) {
-            return Ok(vec![self.measure(&self.device, self.identity())?]);
+            return Ok((Reading::of(&self.device, self.identity)?.finish(), vec![]));
         }
-        let mut gpus = vec![Gpu {
-            up: true,
-            ..self.identity()
-        }];
+        let mut instances: Vec<Reading> = Vec::new();
         let slots = optional(self.device.mig_device_count())?.unwrap_or(0);
         for slot in 0..slots.min(MAX_MIG_INSTANCES) {
-            let instance = self.device.mig_device_by_index(slot).and_then(|device| {
-                let index = format!("{}:{slot}", self.identity.index);
-                self.measure(
-                    &device,
-                    identify(&device, index, self.identity.driver.clone())?,
-                )
-            });
-            match instance {
-                // An empty slot, or an instance that was destroyed just now.
-                Err(NvmlError::NotFound | NvmlError::InvalidArg) => {}
-                other => gpus.extend(optional(other)?),
+            let reading = match self.read_instance(slot) {
+                // The slot is empty, or its instance was destroyed just now.
+                Err(NvmlError::NotFound | NvmlError::InvalidArg) => None,
+                other => optional(other)?,
+            };
+            let Some(mut reading) = reading else { continue };
+            if let Some(first) = instances.iter_mut().find(|first| first.covers(&reading)) {
+                first.take_over(&mut reading);
             }
+            instances.push(reading);
         }
-        Ok(gpus)
+        let whole = Gpu {
+            up: true,
+            ..self.identity
+        };
+        Ok((whole, instances.into_iter().map(Reading::finish).collect()))
     }
 
-    fn measure(&self, device: &Device, identity: Gpu) -> Result<Gpu, NvmlError> {
-        let figures = match device.memory_info() {
-            Ok(info) => Ok((info.total, info.free, Some(info.reserved))),
-            Err(error) if is_missing(&error) => self.memory_before_510(device),
-            Err(error) => Err(error),
-        };
-        let listed = match device.running_compute_processes() {
-            Err(error) if is_missing(&error) => device.running_compute_processes_v2(),
-            other => other,
-        };
-        Ok(Gpu {
-            up: true,
-            memory: optional(figures)?
-                .and_then(|(capacity, free, reserved)| memory(capacity, free, reserved)),
-            processes: listed
-                .ok()
-                .map(|listed| process::identify(&listed, MAX_BYTES)),
-            ..identity
+    fn read_instance(&self, slot: u32) -> Result<Reading, NvmlError> {
+        let device = self.device.mig_device_by_index(slot)?;
+        let index = format!("{}:{slot}", self.identity.index);
+        let identity = identify(&device, index, self.identity.driver.clone())?;
+        Ok(Reading {
+            gpu_instance: optional(highwater_nvml::gpu_instance_id(&device))?,
+            ..Reading::of(&device, identity)?
+        })
+    }
+}
+
+impl Reading {
+    fn of(device: &Device, identity: Gpu) -> Result<Self, NvmlError> {
+        Ok(Self {
+            gpu: Gpu {
+                up: true,
+                memory: optional(highwater_nvml::memory(device))?,
+                ..identity
+            },
+            processes: highwater_nvml::processes(device).ok(),
+            gpu_instance: None,
         })
     }
 
-    /// nvml-wrapper asks only the newer question, which also gives the driver's reserve.
-    fn memory_before_510(&self, device: &Device) -> Result<(u64, u64, Option<u64>), NvmlError> {
-        let query = nvml_sym(self.nvml.lib().nvmlDeviceGetMemoryInfo.as_ref())?;
-        // SAFETY: the struct is three integers, so zeroes are valid. NVML only fills it in, and
-        // the handle is valid while `device` borrows the library.
-        unsafe {
-            let mut info = std::mem::zeroed();
-            nvml_try(query(device.handle(), &mut info))?;
-            Ok((info.total, info.free, None))
+    /// Whether this reading already counts the memory that `other` uses.
+    fn covers(&self, other: &Self) -> bool {
+        self.gpu.memory.is_some()
+            && self.gpu_instance.is_some()
+            && self.gpu_instance == other.gpu_instance
+    }
+
+    fn take_over(&mut self, other: &mut Self) {
+        other.gpu.memory = None;
+        self.gpu.shared_with.push(other.gpu.uuid.clone());
+        let both = self.processes.take().zip(other.processes.take());
+        self.processes = both.map(|(mut own, mut others)| {
+            // A process runs on one compute instance, even if NVML lists it for several.
+            others.retain(|other| own.iter().all(|process| process.pid != other.pid));
+            own.append(&mut others);
+            own
+        });
+    }
+
+    fn finish(self) -> Gpu {
+        Gpu {
+            processes: self.processes.as_deref().map(process::identify),
+            ..self.gpu
         }
     }
 }
@@ -105,36 +124,4 @@ fn identify(device: &Device, index: String, driver: String) -> Result<Gpu, NvmlE
         driver,
         ..Gpu::default()
     })
-}
-
-/// NVML's releases differ on whether `used` includes the reserve, so it is worked out here.
-fn memory(capacity: u64, free: u64, reserved: Option<u64>) -> Option<Memory> {
-    let reserved = reserved.filter(|&bytes| bytes < MAX_BYTES);
-    let used = capacity
-        .checked_sub(free)?
-        .checked_sub(reserved.unwrap_or(0))?;
-    (1..MAX_BYTES).contains(&capacity).then_some(Memory {
-        capacity,
-        used,
-        free,
-        reserved,
-    })
-}
-
-/// Tells a GPU that has no answer to this question from one that is in trouble.
-fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
-    match result {
-        Ok(value) => Ok(Some(value)),
-        Err(NvmlError::NotSupported | NvmlError::NoPermission) => Ok(None),
-        Err(error) if is_missing(&error) => Ok(None),
-        Err(error) => Err(error),
-    }
-}
-
-/// Whether the driver is too old for this question.
-fn is_missing(error: &NvmlError) -> bool {
-    matches!(
-        error,
-        NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound
-    )
 }

@@ -15,11 +15,11 @@ use tokio::sync::oneshot;
 /// How many passwords may wait for bcrypt.
 const MAX_WAITING: usize = 64;
 
-/// Those who may come in: at least one.
+/// The users who may connect. There is at least one.
 pub struct Users {
     hashes: BTreeMap<String, String>,
     /// For each user, a keyed digest of the password that was last right.
-    proven: Mutex<BTreeMap<String, hmac::Tag>>,
+    remembered: Mutex<BTreeMap<String, hmac::Tag>>,
     key: hmac::Key,
 }
 
@@ -34,21 +34,27 @@ pub enum Verdict {
     Busy,
 }
 
-/// The thread that runs bcrypt.
-pub struct Gate(mpsc::SyncSender<(Arc<Users>, Credentials, oneshot::Sender<bool>)>);
+/// Hands passwords to the thread that runs bcrypt.
+pub struct PasswordChecker(mpsc::SyncSender<(Arc<Users>, Credentials, oneshot::Sender<bool>)>);
 
 impl Users {
-    pub fn new(hashes: BTreeMap<String, String>) -> Result<Self, String> {
-        for (user, hash) in &hashes {
+    /// Adds a notice for each user who can never log in.
+    pub fn new(
+        mut hashes: BTreeMap<String, String>,
+        notices: &mut Vec<String>,
+    ) -> Result<Self, String> {
+        for (user, hash) in &mut hashes {
             if user.contains(':') {
-                return Err(format!(
+                notices.push(format!(
                     "basic_auth_users: no client can send the name {user:?}; remove its colon"
                 ));
             }
+            // `htpasswd` ends its output with a newline.
+            *hash = hash.trim().to_owned();
             let parts = hash.parse::<bcrypt::HashParts>();
             if !parts.is_ok_and(|parts| (4..=31).contains(&parts.get_cost())) {
                 return Err(format!(
-                    "basic_auth_users: the password of {user:?} is not a bcrypt hash; make one with \
+                    "the password of {user:?} is not a bcrypt hash; make one with \
                      `htpasswd -nBC 10 NAME`"
                 ));
             }
@@ -56,13 +62,13 @@ impl Users {
         let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new());
         Ok(Self {
             hashes,
-            proven: Mutex::default(),
-            key: key.map_err(|_| "basic_auth_users: the system gives no random numbers")?,
+            remembered: Mutex::default(),
+            key: key.map_err(|_| "the system gives no random numbers")?,
         })
     }
 
-    fn is_proven(&self, Credentials { user, password }: &Credentials) -> bool {
-        let tag = self.proven.lock().get(user).copied();
+    fn is_remembered(&self, Credentials { user, password }: &Credentials) -> bool {
+        let tag = self.remembered.lock().get(user).copied();
         tag.is_some_and(|tag| hmac::verify(&self.key, password, tag.as_ref()).is_ok())
     }
 
@@ -73,7 +79,7 @@ impl Users {
         let matches = hash.is_some_and(|hash| bcrypt::verify(&password, hash).unwrap_or(false));
         let is_right = matches && own.is_some();
         if is_right {
-            self.proven
+            self.remembered
                 .lock()
                 .insert(user, hmac::sign(&self.key, &password));
         }
@@ -81,25 +87,26 @@ impl Users {
     }
 }
 
-impl Gate {
+impl PasswordChecker {
     pub fn start() -> io::Result<Self> {
         let (sender, queue) = mpsc::sync_channel(MAX_WAITING);
-        let gate = Self(sender);
+        let checker = Self(sender);
         spawn_background("hw-bcrypt", move || {
             for (users, credentials, reply) in queue {
                 if !reply.is_closed() {
-                    let _ = reply.send(users.is_proven(&credentials) || users.verify(credentials));
+                    let _ =
+                        reply.send(users.is_remembered(&credentials) || users.verify(credentials));
                 }
             }
         })?;
-        Ok(gate)
+        Ok(checker)
     }
 
     pub async fn check(&self, users: &Arc<Users>, headers: &HeaderMap) -> Verdict {
         let Some(credentials) = credentials(headers) else {
             return Verdict::Refused;
         };
-        if users.is_proven(&credentials) {
+        if users.is_remembered(&credentials) {
             return Verdict::Admitted;
         }
         let (reply, is_right) = oneshot::channel();

@@ -1,4 +1,5 @@
-//! Open connections. When room runs out the idlest goes, so slow clients can't keep a scrape out.
+//! The open connections. At the limit, the one that has been idle longest is closed, so that slow
+//! clients can't keep a scrape out.
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Past this many bytes of responses that wait for their readers, slow readers are cut off.
 const MAX_UNSENT_BYTES: usize = 32 << 20;
-/// A reader that has had less time than this isn't slow yet.
+/// A reader counts as slow once its response has waited this long.
 const SLOW: Duration = Duration::from_secs(2);
 
 pub struct Peers {
@@ -38,6 +39,7 @@ impl Peers {
         }
     }
 
+    /// Registers a new connection, and closes another if the limit is reached.
     pub fn admit(&self) -> Arc<Peer> {
         self.open.lock().retain(|peer| peer.strong_count() > 0);
         if self.open.lock().len() >= self.limit {
@@ -56,8 +58,9 @@ impl Peers {
         self.evict(|_| true);
     }
 
-    /// Charges `body` to `peer` until it is sent, and makes room for it.
-    pub fn charge(&self, peer: &Arc<Peer>, body: Bytes) -> Bytes {
+    /// Counts `body` against `peer` until it is sent. If too much is then unsent, slow readers are
+    /// closed.
+    pub fn count_unsent(&self, peer: &Arc<Peer>, body: Bytes) -> Bytes {
         peer.touch();
         peer.unsent.fetch_add(body.len(), Relaxed);
         let is_slow =
@@ -74,12 +77,12 @@ impl Peers {
             .sum()
     }
 
-    /// Closes the idlest of the connections that `may_go`, if there is one.
-    fn evict(&self, may_go: impl Fn(&Peer) -> bool) -> bool {
+    /// Closes the idlest of the connections that match. Returns whether there was one.
+    fn evict(&self, matches: impl Fn(&Peer) -> bool) -> bool {
         let mut open = self.open.lock();
         let idlest = (open.iter().enumerate())
             .filter_map(|(index, peer)| Some((index, peer.upgrade()?)))
-            .filter(|(_, peer)| may_go(peer))
+            .filter(|(_, peer)| matches(peer))
             .min_by_key(|(_, peer)| *peer.active_at.lock());
         let Some((index, peer)) = idlest else {
             return false;
@@ -96,7 +99,7 @@ impl Peer {
     }
 
     /// Returns once the connection is evicted or has run out of time.
-    pub async fn is_unwelcome(&self) {
+    pub async fn must_close(&self) {
         loop {
             let deadline = *self.active_at.lock() + RESPONSE_TIMEOUT;
             if deadline <= Instant::now()

@@ -1,12 +1,12 @@
 //! From a request to its response.
 
-use super::auth::{Gate, Verdict};
+use super::auth::{PasswordChecker, Verdict};
 use super::config::Policy;
 use super::peers::{Peer, Peers};
 use super::render::{Document, Encoding, Refusal, Renderer};
-use super::{Security, Settings};
-use crate::Error;
+use super::security::Security;
 use crate::collector::Sources;
+use crate::error::Error;
 use crate::nvml::{Readiness, Watcher};
 use bytes::Bytes;
 use http_body_util::Full;
@@ -15,13 +15,14 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode, Uri};
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 type Response = hyper::Response<Full<Bytes>>;
 
 const HEALTHY: &str = "/-/healthy";
 const READY: &str = "/-/ready";
 
-/// Checks the path of the metrics, and gives it its first slash.
+/// Checks the path of the metrics, and adds its leading slash if that is missing.
 pub fn telemetry_path(given: &str) -> Result<String, Error> {
     let path = format!("/{}", given.trim().trim_start_matches('/'));
     let is_path = path.is_ascii() && path.parse::<Uri>().is_ok_and(|uri| uri.path() == path);
@@ -32,11 +33,18 @@ pub fn telemetry_path(given: &str) -> Result<String, Error> {
     }
 }
 
+pub struct Settings {
+    pub telemetry_path: String,
+    pub max_requests: usize,
+    pub max_connections: usize,
+    pub security: Security,
+}
+
 pub struct Routes {
     pub security: Security,
     pub peers: Peers,
     telemetry_path: String,
-    gate: Option<Gate>,
+    passwords: Option<PasswordChecker>,
     renderer: Renderer,
     nvml: Option<Readiness>,
 }
@@ -50,7 +58,10 @@ impl Routes {
             security,
         } = settings;
         Ok(Self {
-            gate: security.is_configured().then(Gate::start).transpose()?,
+            passwords: security
+                .is_configured()
+                .then(PasswordChecker::start)
+                .transpose()?,
             nvml: sources.nvml.as_ref().map(Watcher::readiness),
             renderer: Renderer::start(sources, telemetry_path.clone(), max_requests)?,
             peers: Peers::new(max_connections),
@@ -59,6 +70,7 @@ impl Routes {
         })
     }
 
+    /// `admitted_by` is the policy that was in force when the connection opened.
     pub async fn respond(
         &self,
         request: Request<Incoming>,
@@ -67,31 +79,41 @@ impl Routes {
     ) -> Response {
         peer.touch();
         let policy = self.security.current();
-        let verdict = match (&policy.users, &self.gate) {
-            (None, _) => Verdict::Admitted,
-            (Some(users), Some(gate)) => gate.check(users, request.headers()).await,
-            (Some(_), None) => Verdict::Refused,
-        };
-        let mut response = match verdict {
-            Verdict::Admitted => self.route(&request, peer).await,
-            Verdict::Refused => {
-                let response = plain(
-                    StatusCode::UNAUTHORIZED,
-                    "A user name and password are needed.\n",
-                );
-                with(
-                    response,
-                    header::WWW_AUTHENTICATE,
-                    "Basic realm=\"highwater\", charset=\"UTF-8\"",
-                )
-            }
-            Verdict::Busy => busy("Too many passwords wait to be checked. Try again.\n"),
+        let mut response = match self.refusal(request.headers(), &policy).await {
+            Some(refusal) => refusal,
+            None => self.route(&request, peer).await,
         };
         response.headers_mut().extend(policy.headers.clone());
         match Arc::ptr_eq(&policy, admitted_by) {
             true => response,
-            // Only a new handshake is held to new certificates.
+            // New TLS settings apply only to a new handshake.
             false => with(response, header::CONNECTION, "close"),
+        }
+    }
+
+    /// The rate limit comes first, so that it also slows the guessing of passwords.
+    async fn refusal(&self, headers: &HeaderMap, policy: &Policy) -> Option<Response> {
+        if let Some(limit) = &policy.rate_limit
+            && let Err(wait) = limit.admit(Instant::now())
+        {
+            return Some(too_many_requests(wait));
+        }
+        let users = policy.users.as_ref()?;
+        let verdict = match &self.passwords {
+            Some(passwords) => passwords.check(users, headers).await,
+            None => Verdict::Refused,
+        };
+        match verdict {
+            Verdict::Admitted => None,
+            Verdict::Refused => Some(with(
+                plain(
+                    StatusCode::UNAUTHORIZED,
+                    "A user name and password are needed.\n",
+                ),
+                header::WWW_AUTHENTICATE,
+                "Basic realm=\"highwater\", charset=\"UTF-8\"",
+            )),
+            Verdict::Busy => Some(busy("Too many passwords wait to be checked. Try again.\n")),
         }
     }
 
@@ -122,7 +144,7 @@ impl Routes {
         let encoding = encoding(request.headers());
         match self.renderer.render(document, encoding).await {
             Ok(body) => {
-                let response = plain(StatusCode::OK, self.peers.charge(peer, body));
+                let response = plain(StatusCode::OK, self.peers.count_unsent(peer, body));
                 let response = with(response, header::CONTENT_TYPE, content_type);
                 let response = with(response, header::VARY, "Accept-Encoding");
                 match encoding {
@@ -178,6 +200,14 @@ fn busy(text: &'static str) -> Response {
         header::RETRY_AFTER,
         "1",
     )
+}
+
+fn too_many_requests(wait: Duration) -> Response {
+    let text = "Too many requests. Try again, or raise rate_limit in the web configuration.\n";
+    let mut response = plain(StatusCode::TOO_MANY_REQUESTS, text);
+    let seconds = wait.as_secs_f64().ceil() as u64;
+    (response.headers_mut()).insert(header::RETRY_AFTER, seconds.into());
+    response
 }
 
 fn with(mut response: Response, name: HeaderName, value: &'static str) -> Response {

@@ -1,13 +1,15 @@
-//! The policy in force, which follows its files so that certificates and passwords can be rotated.
+//! The policy in force. It is read again when its files change, so that certificates and passwords
+//! can be replaced without a restart.
 
 use super::config::{Files, Policy};
-use crate::Error;
+use super::tls::Tls;
+use crate::error::Error;
 use parking_lot::Mutex;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// How often the files are looked at, at most.
+/// The files are checked for changes at most this often.
 const RECHECK: Duration = Duration::from_secs(1);
 
 pub struct Security {
@@ -22,7 +24,7 @@ struct Loaded {
 }
 
 impl Security {
-    /// With no file: plain HTTP, for anyone.
+    /// Without a file, the server speaks plain HTTP to anyone.
     pub fn load(path: Option<&Path>) -> Result<Self, Error> {
         let mut files = Files::default();
         let mut policy = Policy::default();
@@ -35,7 +37,7 @@ impl Security {
             // A trainer may change its working directory later.
             let path = std::path::absolute(path).map_err(|cause| error(cause.to_string()))?;
             policy = Policy::load(&path, &mut files).map_err(error)?;
-            announce(&policy);
+            log_policy(&policy);
             absolute = Some(path);
         }
         Ok(Self {
@@ -76,21 +78,26 @@ impl Loaded {
     fn reload(&mut self, path: &Path) -> Result<(), String> {
         self.files = Files::default();
         let next = Policy::load(path, &mut self.files)?;
-        // A file that is half written looks just like one that asks for less.
-        if let Some(key) = self.policy.lost_in(&next) {
+        // A file that is half written looks just like one that asks for less protection.
+        let (before, after) = (self.policy.protections(), next.protections());
+        if let Some(key) = before.iter().find(|key| !after.contains(key)) {
             return Err(format!("dropping {key} takes a restart"));
         }
-        announce(&next);
+        log_policy(&next);
         self.policy = Arc::new(next);
         Ok(())
     }
 }
 
-fn announce(policy: &Policy) {
+fn log_policy(policy: &Policy) {
     tracing::info!(
         tls = policy.tls.is_some(),
-        client_certificates = policy.needs_client_certificate,
+        client_certificates = policy.tls.as_ref().is_some_and(Tls::requires_certificate),
         passwords = policy.users.is_some(),
+        rate_limit = policy.rate_limit.is_some(),
         "read the web configuration"
     );
+    for notice in &policy.notices {
+        tracing::warn!("in the web configuration, {notice}");
+    }
 }

@@ -1,72 +1,10 @@
+use crate::gpu_node::{A, B, assert_no_memory, node, of, start};
 use crate::harness::eventually;
 use crate::harness::process::{Running, command};
-use crate::harness::scrape::Scrape;
 use crate::harness::trainers::{live, on_gpu};
 use crate::nvml::FakeNvml;
-use highwater_status::folder::Folder;
 use rustix::process::Signal;
 use tempfile::TempDir;
-
-const A: &str = "gpu GPU-a total=1000 reserved=50 used=600";
-const B: &str = "gpu GPU-b total=2000 reserved=50 used=100";
-
-struct Node {
-    exporter: Running,
-    nvml: FakeNvml,
-    _trainer: Folder,
-    _dir: TempDir,
-}
-
-fn start(nvml: FakeNvml, trainers_gpu: &str) -> Node {
-    let dir = TempDir::new().unwrap();
-    let _trainer = live(&dir, &on_gpu("a", trainers_gpu, [10, 20, 3]));
-    let exporter = Running::start(
-        command(&dir)
-            .args(["--collector.gpu", "--collector.process"])
-            .envs(nvml.env()),
-    );
-    Node {
-        exporter,
-        nvml,
-        _trainer,
-        _dir: dir,
-    }
-}
-
-fn node(lines: &str) -> Node {
-    start(FakeNvml::new(&format!("driver 580\n{lines}")), "GPU-a")
-}
-
-impl Node {
-    /// Whatever NVML does, the trainer is in every scrape.
-    #[track_caller]
-    fn when(&self, what: &str, holds: impl Fn(&Scrape) -> bool) -> Scrape {
-        self.exporter.scrape_when(what, |scrape| {
-            assert_eq!(scrape.value("allocated_bytes", &[]), Some(30.0));
-            holds(scrape)
-        })
-    }
-
-    fn healthy(&self) -> Scrape {
-        self.when("every GPU", |scrape| scrape.succeeded("gpu"))
-    }
-}
-
-fn of(scrape: &Scrape, name: &str, uuid: &str) -> Option<f64> {
-    scrape.value(name, &[("uuid", uuid)])
-}
-
-#[track_caller]
-fn assert_no_memory(scrape: &Scrape, uuid: &str) {
-    let about = scrape
-        .series
-        .iter()
-        .filter(|one| one.name.starts_with("gpu_") && one.label("uuid") == uuid);
-    assert_eq!(
-        about.map(|one| one.name.as_str()).collect::<Vec<_>>(),
-        ["gpu_up", "gpu_info"]
-    );
-}
 
 #[test]
 fn without_the_library_it_says_so_and_serves_trainers() {

@@ -1,13 +1,18 @@
-//! A folder with a fresh authority and two certificates from it, and a client that trusts it.
+//! A folder with a fresh authority and two certificates from it, a client that trusts it, and
+//! pieces of web configurations that use it.
 
 use crate::harness::http;
+use crate::harness::process::command;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 use tempfile::TempDir;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{
     self, ClientConfig, ClientConnection, RootCertStore, StreamOwned, SupportedProtocolVersion,
 };
@@ -57,7 +62,7 @@ impl Pki {
         roots.add(certificate(self.path("ca.crt"))).unwrap();
         #[allow(deprecated)]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider)
+        let builder = ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[version])
             .unwrap()
             .with_root_certificates(roots);
@@ -65,9 +70,10 @@ impl Pki {
             None => builder.with_no_client_auth(),
             Some(pki) => {
                 let key = PrivateKeyDer::from_pem_file(pki.path("client.key")).unwrap();
-                builder
-                    .with_client_auth_cert(vec![certificate(pki.path("client.crt"))], key)
-                    .unwrap()
+                // Unlike `with_client_auth_cert`, this lets a test use the wrong key.
+                let key = provider.key_provider.load_private_key(key).unwrap();
+                let pair = CertifiedKey::new(vec![certificate(pki.path("client.crt"))], key);
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(pair)))
             }
         };
         let client = ClientConnection::new(Arc::new(config), address.ip().into()).unwrap();
@@ -76,4 +82,33 @@ impl Pki {
             &http::request("/metrics", ""),
         )
     }
+}
+
+pub const TLS: &str = "tls_server_config:\n  cert_file: server.crt\n  key_file: server.key\n";
+pub const CLIENTS: &str =
+    "  client_auth_type: RequireAndVerifyClientCert\n  client_ca_file: ca.crt\n";
+
+/// A `basic_auth_users` section, with a hash as `htpasswd` writes it.
+pub fn user(name: &str, password: &str) -> String {
+    let hash = bcrypt::hash_with_result(password, 4).unwrap();
+    format!(
+        "basic_auth_users:\n  {name}: {}\n",
+        hash.format_for_version(bcrypt::Version::TwoY)
+    )
+}
+
+pub fn login(credentials: &str) -> String {
+    format!(
+        "Authorization: Basic {}\r\n",
+        BASE64_STANDARD.encode(credentials)
+    )
+}
+
+/// An exporter with this web configuration.
+pub fn configured(pki: &Pki, yaml: &str) -> Command {
+    let mut command = command(pki.path("status"));
+    command
+        .arg("--web.config.file")
+        .arg(pki.write("web.yml", yaml));
+    command
 }

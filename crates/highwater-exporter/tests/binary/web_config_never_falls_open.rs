@@ -1,40 +1,12 @@
 use crate::harness::process::{Reaped, Running, command, logged_address, refusal};
 use crate::harness::trainers::{live, status};
 use crate::harness::{eventually, http};
-use crate::pki::Pki;
-use base64::prelude::{BASE64_STANDARD, Engine};
+use crate::pki::{CLIENTS, Pki, TLS, configured, login, user};
 use serde_json::{Value, json};
 use std::io::{Read, Write};
 use std::process::Command;
 use tempfile::TempDir;
 use tokio_rustls::rustls::version::{TLS12, TLS13};
-
-const TLS: &str = "tls_server_config:\n  cert_file: server.crt\n  key_file: server.key\n";
-const CLIENTS: &str = "  client_auth_type: RequireAndVerifyClientCert\n  client_ca_file: ca.crt\n";
-
-/// As `htpasswd` writes it.
-fn user(name: &str, password: &str) -> String {
-    let hash = bcrypt::hash_with_result(password, 4).unwrap();
-    format!(
-        "basic_auth_users:\n  {name}: {}\n",
-        hash.format_for_version(bcrypt::Version::TwoY)
-    )
-}
-
-fn login(credentials: &str) -> String {
-    format!(
-        "Authorization: Basic {}\r\n",
-        BASE64_STANDARD.encode(credentials)
-    )
-}
-
-fn configured(pki: &Pki, yaml: &str) -> Command {
-    let mut command = command(pki.path("status"));
-    command
-        .arg("--web.config.file")
-        .arg(pki.write("web.yml", yaml));
-    command
-}
 
 #[test]
 fn every_route_needs_the_right_password() {
@@ -116,10 +88,24 @@ fn tls_admits_only_certificates_from_its_authority() {
         .is_err()
     );
 
+    for cause in ["showed no certificate", "to client_ca_file", "use https"] {
+        eventually(cause, || exporter.log().find(cause));
+    }
+
     let optional = CLIENTS.replace("RequireAndVerifyClientCert", "VerifyClientCertIfGiven");
     let exporter = Running::start(&mut configured(&pki, &format!("{TLS}{optional}")));
     assert!(pki.get(exporter.address, None, &TLS13).is_ok());
     assert!(pki.get(exporter.address, Some(&stranger), &TLS13).is_err());
+}
+
+#[test]
+fn a_trusted_certificate_is_useless_without_its_key() {
+    let pki = Pki::new();
+    let exporter = Running::start(&mut configured(&pki, &format!("{TLS}{CLIENTS}")));
+    std::fs::copy(pki.path("server.key"), pki.path("client.key")).unwrap();
+    for version in [&TLS12, &TLS13] {
+        assert!(pki.get(exporter.address, Some(&pki), version).is_err());
+    }
 }
 
 #[test]
@@ -167,7 +153,11 @@ fn whatever_is_not_understood_stops_the_start_by_name() {
     let tls = |more: &str| format!("{TLS}  {more}\n");
     for (yaml, name) in [
         ("basic_auth_user:\n  a: b".into(), "basic_auth_user`"),
-        ("rate_limit:\n  burst: 5".into(), "rate_limit"),
+        (
+            "rate_limit:\n  interval: soon".into(),
+            "rate_limit.interval",
+        ),
+        ("rate_limit:\n  bursts: 5".into(), "bursts"),
         ("basic_auth_users:\n".into(), "basic_auth_users"),
         ("basic_auth_users: {}".into(), "basic_auth_users"),
         ("basic_auth_users:\n  prom: hunter2".into(), "bcrypt"),
@@ -203,14 +193,26 @@ fn whatever_is_not_understood_stops_the_start_by_name() {
             tls("client_allowed_sans: [prometheus]"),
             "client_allowed_sans",
         ),
-        (tls("min_version: TLS10"), "min_version"),
+        (
+            format!("{TLS}{CLIENTS}  client_allowed_sans: []"),
+            "client_allowed_sans",
+        ),
+        (
+            format!("{TLS}{CLIENTS}  client_allowed_sans:"),
+            "client_allowed_sans",
+        ),
+        (tls("min_version: SSL3"), "min_version"),
+        (
+            tls("min_version: TLS10\n  max_version: TLS11"),
+            "max_version",
+        ),
         (
             tls("min_version: TLS13\n  max_version: TLS12"),
             "max_version",
         ),
         (tls("cipher_suites: [TLS_RSA_WITH_RC4_128_SHA]"), "RC4"),
         (tls("curve_preferences: [CurveP521]"), "curve_preferences"),
-        ("http_server_config:\n  http2: true".into(), "http2"),
+        ("http_server_config:\n  http2: maybe".into(), "http2"),
         (
             "http_server_config:\n  headers:\n    Server: x".into(),
             "headers.Server",

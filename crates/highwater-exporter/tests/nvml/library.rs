@@ -10,8 +10,13 @@
 //! mig MIG-c total=50 used=5            code, or take `hang`; `mig` is an instance of the GPU above
 //! ```
 //!
-//! A new driver version fails every call until NVML has been shut down and started again. With
-//! `--cfg driver_470` it lacks the functions that came later.
+//! `memory_v2`, `processes_v2` and `processes_v3` fail only that version of their call. Instances
+//! with the same `gi=N` are compute instances of one GPU instance.
+//!
+//! NVML is reference-counted here as in the real library. A new driver version fails every call, and
+//! a new `resets=N` fails the calls about that GPU, until all users have shut NVML down. Driver
+//! 535.54.03 writes its 32-byte process records. With `--cfg driver_470` the library lacks the
+//! functions that came later.
 
 #![allow(non_snake_case)]
 
@@ -24,16 +29,14 @@ const INVALID_ARGUMENT: Code = 2;
 const NOT_FOUND: Code = 6;
 const INSUFFICIENT_SIZE: Code = 7;
 const DRIVER_NOT_LOADED: Code = 9;
+const GPU_IS_LOST: Code = 15;
 const UNKNOWN: Code = 999;
 
-/// How many callers have started NVML, and the driver that the first of them found.
-static SESSION: Mutex<(u32, String)> = Mutex::new((0, String::new()));
+/// How many callers have started NVML, and the node as the first of them found it.
+static SESSION: Mutex<(u32, Node)> = Mutex::new((0, Vec::new()));
 
 /// The words of each line.
 type Node = Vec<Vec<String>>;
-
-#[repr(C)]
-pub struct ProcessInfo(u32, u64, u32, u32);
 
 #[repr(C)]
 pub struct MemoryV2 {
@@ -90,10 +93,10 @@ fn line_of(node: &Node, handle: usize) -> Result<usize, Code> {
 
 fn call(body: impl FnOnce(&Node) -> Result<(), Code>) -> Code {
     let node = read();
-    let (callers, version) = SESSION.lock().unwrap().clone();
+    let (callers, at_start) = SESSION.lock().unwrap().clone();
     match callers {
         0 => UNINITIALIZED,
-        _ if driver(&node) != Some(&version) => UNKNOWN,
+        _ if driver(&node) != driver(&at_start) => UNKNOWN,
         _ => body(&node).err().unwrap_or(0),
     }
 }
@@ -108,11 +111,25 @@ fn ask(handle: usize, fault: &str, body: impl FnOnce(&Node, usize) -> Result<(),
     }
     call(|node| {
         let line = line_of(node, handle)?;
-        match field(&node[line], fault).and_then(|code| code.parse().ok()) {
-            Some(code) => Err(code),
-            None => body(node, line),
+        if resets(node, handle) != resets(&SESSION.lock().unwrap().1, handle) {
+            return Err(GPU_IS_LOST);
         }
+        fail_if_asked(&node[line], fault)?;
+        body(node, line)
     })
+}
+
+fn resets(node: &Node, handle: usize) -> Option<&str> {
+    field(&node[line_of(node, handle / 256 * 256).ok()?], "resets")
+}
+
+fn fail_if_asked(line: &[String], fault: &str) -> Result<(), Code> {
+    (field(line, fault).and_then(|code| code.parse().ok())).map_or(Ok(()), Err)
+}
+
+/// A file beside the node's exists while anyone has NVML open.
+fn open_marker() -> String {
+    std::env::var("FAKE_NVML").unwrap() + ".open"
 }
 
 fn put<T>(out: &mut T, value: T) -> Result<(), Code> {
@@ -149,12 +166,14 @@ pub extern "C" fn nvmlInit_v2() -> Code {
         .append(true)
         .open(tally);
     let _ = tally.and_then(|mut file| std::io::Write::write_all(&mut file, b"."));
-    let Some(version) = driver(&read()).cloned() else {
+    let node = read();
+    if driver(&node).is_none() {
         return DRIVER_NOT_LOADED;
-    };
+    }
     let mut session = SESSION.lock().unwrap();
     if session.0 == 0 {
-        session.1 = version;
+        session.1 = node;
+        let _ = std::fs::write(open_marker(), "");
     }
     session.0 += 1;
     0
@@ -162,7 +181,11 @@ pub extern "C" fn nvmlInit_v2() -> Code {
 
 #[no_mangle]
 pub extern "C" fn nvmlShutdown() -> Code {
-    SESSION.lock().unwrap().0 -= 1;
+    let mut session = SESSION.lock().unwrap();
+    session.0 -= 1;
+    if session.0 == 0 {
+        let _ = std::fs::remove_file(open_marker());
+    }
     0
 }
 
@@ -180,6 +203,25 @@ pub extern "C" fn nvmlDeviceGetCount_v2(out: &mut u32) -> Code {
 pub extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: u32, out: &mut usize) -> Code {
     let handle = (index as usize + 1) * 256;
     ask(handle, "handle", |_, _| put(out, handle))
+}
+
+#[no_mangle]
+pub extern "C" fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, out: &mut usize) -> Code {
+    // SAFETY: the caller passes a C string.
+    let uuid = unsafe { std::ffi::CStr::from_ptr(uuid) }.to_str().unwrap();
+    call(|node| {
+        let gpus = lines(node, 0, "gpu", &[]);
+        let index = gpus.iter().position(|&line| node[line][1] == uuid);
+        put(out, (index.ok_or(NOT_FOUND)? + 1) * 256)
+    })
+}
+
+#[no_mangle]
+pub extern "C" fn nvmlDeviceGetGpuInstanceId(handle: usize, out: &mut u32) -> Code {
+    ask(handle, "mode", |node, line| {
+        let given = field(&node[line], "gi").map(|id| id.parse().unwrap());
+        put(out, given.unwrap_or(100 + line as u32))
+    })
 }
 
 #[no_mangle]
@@ -234,34 +276,45 @@ pub extern "C" fn nvmlDeviceGetMemoryInfo(handle: usize, out: &mut [u64; 3]) -> 
 pub extern "C" fn nvmlDeviceGetMemoryInfo_v2(handle: usize, out: &mut MemoryV2) -> Code {
     assert_eq!(out.version >> 24, 2);
     ask(handle, "memory", |node, line| {
+        fail_if_asked(&node[line], "memory_v2")?;
         put(&mut out.bytes, memory(&node[line]))
     })
+}
+
+/// Writes records of `words` times eight bytes: the pid, the bytes, and then ids that are unset.
+fn processes(handle: usize, fault: &str, words: usize, count: &mut u32, out: *mut u64) -> Code {
+    ask(handle, "processes", |node, line| {
+        fail_if_asked(&node[line], fault)?;
+        let found = lines(node, line, "process", &["gpu", "mig"]);
+        if std::mem::replace(count, found.len() as u32) < found.len() as u32 {
+            return Err(INSUFFICIENT_SIZE);
+        }
+        for (index, line) in found.into_iter().enumerate() {
+            let [pid, bytes] = [1, 2].map(|word| node[line][word].parse().unwrap());
+            let record = [pid, bytes, u64::MAX, 0];
+            // SAFETY: the caller must have room for `count` records of this driver's size.
+            unsafe { std::ptr::copy(record.as_ptr(), out.add(index * words), words) };
+        }
+        Ok(())
+    })
+}
+
+#[no_mangle]
+pub extern "C" fn nvmlDeviceGetComputeRunningProcesses(
+    handle: usize,
+    count: &mut u32,
+    out: *mut u64,
+) -> Code {
+    processes(handle, "processes_v1", 2, count, out)
 }
 
 #[no_mangle]
 pub extern "C" fn nvmlDeviceGetComputeRunningProcesses_v2(
     handle: usize,
     count: &mut u32,
-    out: *mut ProcessInfo,
+    out: *mut u64,
 ) -> Code {
-    ask(handle, "processes", |node, line| {
-        let found = lines(node, line, "process", &["gpu", "mig"]);
-        if std::mem::replace(count, found.len() as u32) < found.len() as u32 {
-            return Err(INSUFFICIENT_SIZE);
-        }
-        for (index, line) in found.into_iter().enumerate() {
-            let (pid, bytes) = (
-                node[line][1].parse().unwrap(),
-                node[line][2].parse().unwrap(),
-            );
-            // SAFETY: the caller has room for `count` entries.
-            unsafe {
-                out.add(index)
-                    .write(ProcessInfo(pid, bytes, u32::MAX, u32::MAX))
-            };
-        }
-        Ok(())
-    })
+    processes(handle, "processes_v2", 3, count, out)
 }
 
 #[cfg(not(driver_470))]
@@ -269,7 +322,8 @@ pub extern "C" fn nvmlDeviceGetComputeRunningProcesses_v2(
 pub extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
     handle: usize,
     count: &mut u32,
-    out: *mut ProcessInfo,
+    out: *mut u64,
 ) -> Code {
-    nvmlDeviceGetComputeRunningProcesses_v2(handle, count, out)
+    let is_wide = driver(&read()).is_some_and(|version| version == "535.54.03");
+    processes(handle, "processes_v3", if is_wide { 4 } else { 3 }, count, out)
 }

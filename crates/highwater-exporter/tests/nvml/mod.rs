@@ -45,6 +45,11 @@ impl FakeNvml {
         std::fs::read(self.state.path().join("node.starts")).map_or(0, |tally| tally.len())
     }
 
+    /// Whether a process has started NVML and not shut it down.
+    pub fn is_open(&self) -> bool {
+        self.state.path().join("node.open").exists()
+    }
+
     /// The environment in which a process loads it.
     pub fn env(&self) -> [(&'static str, OsString); 2] {
         [

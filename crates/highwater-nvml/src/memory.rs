@@ -1,0 +1,56 @@
+//! The memory of a GPU or a MIG instance.
+
+use crate::answer::{fall_back, known_bytes};
+use nvml_wrapper::Device;
+use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+
+/// A reading in which used, free and reserved bytes sum to the capacity.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    /// All of the device's memory.
+    pub capacity: u64,
+    /// What all processes use together.
+    pub used: u64,
+    /// What can still be allocated.
+    pub free: u64,
+    /// What the driver keeps for itself. Drivers before 510 don't say, and count it as `used`.
+    pub reserved: Option<u64>,
+}
+
+/// Reads a device's memory. Figures that are unknown or don't add up give
+/// [`NvmlError::NotSupported`], as a GPU that shares the host's memory does.
+pub fn memory(device: &Device) -> Result<Memory, NvmlError> {
+    device
+        .memory_info()
+        .and_then(|info| Memory::new(info.total, info.free, known_bytes(info.reserved)))
+        .or_else(|error| fall_back(error, || memory_v1(device)))
+}
+
+fn memory_v1(device: &Device) -> Result<Memory, NvmlError> {
+    let query = nvml_sym(device.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref())?;
+    // SAFETY: the struct is three integers, so zeroes are valid. NVML only fills it in, and the
+    // handle is valid while `device` borrows the library.
+    let info = unsafe {
+        let mut info = std::mem::zeroed();
+        nvml_try(query(device.handle(), &mut info))?;
+        info
+    };
+    Memory::new(info.total, info.free, None)
+}
+
+impl Memory {
+    /// NVML's releases differ on whether `used` includes the reserve, so it is worked out here.
+    fn new(capacity: u64, free: u64, reserved: Option<u64>) -> Result<Self, NvmlError> {
+        let used = known_bytes(capacity)
+            .filter(|&capacity| capacity > 0)
+            .and_then(|capacity| capacity.checked_sub(free))
+            .and_then(|not_free| not_free.checked_sub(reserved.unwrap_or(0)))
+            .ok_or(NvmlError::NotSupported)?;
+        Ok(Self {
+            capacity,
+            used,
+            free,
+            reserved,
+        })
+    }
+}
