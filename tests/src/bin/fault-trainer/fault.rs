@@ -32,7 +32,8 @@ impl Fault {
         Duration::from_millis(if self.kind == "hurry" { 0 } else { 100 })
     }
 
-    pub fn in_scope(&self) {
+    /// A forked child calls `round` to train by itself.
+    pub fn in_scope(&self, round: fn(&mut Self) -> f64) {
         match self.kind.as_str() {
             _ if self.steps != FAULTY_STEP => {}
             "panic" => panic!("a fault in the loss"),
@@ -40,7 +41,7 @@ impl Fault {
             "fork" => {
                 system::fork(|| ()).wait();
                 system::fork(|| {
-                    println!("child's loss {}", crate::round(&mut Self::default()));
+                    println!("child's loss {}", round(&mut Self::default()));
                     while !system::input_closes_within(Duration::from_secs(1)) {}
                 });
             }

@@ -53,7 +53,7 @@ fn step(slope: &mut f64, fault: &mut Fault) -> f64 {
         };
         let _loss = Witnessed::new(|| enter_scope("loss"));
         black_box(vec![0_u8; 4096]);
-        fault.in_scope();
+        fault.in_scope(round);
         let loss = errors.iter().map(|error| error * error).sum();
         (errors, loss)
     };
