@@ -30,3 +30,14 @@ tests:
         exp_samples:
           - {labels: '{alertname="HighwaterGpuNotAnswering",uuid="GPU-lost"}', value: 1}
           - {labels: '{alertname="HighwaterGpuNotAnswering",uuid="GPU-lost-in-a-reboot"}', value: 1}
+
+  - name: a pause of NVML that nobody ends
+    interval: 1m
+    input_series:
+      - {series: 'highwater_nvml_paused{instance="n1"}', values: 1x70}
+      - {series: 'highwater_nvml_paused{instance="n2"}', values: 1x40 stale}
+    promql_expr_test:
+      - eval_time: 70m
+        expr: group by (alertname, instance) (count_over_time(ALERTS{alertstate="firing"}[1d]))
+        exp_samples:
+          - {labels: '{alertname="HighwaterNvmlLeftPaused",instance="n1"}', value: 1}

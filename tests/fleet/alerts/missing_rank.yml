@@ -41,3 +41,26 @@ tests:
         exp_samples:
           - {labels: '{alertname="HighwaterRankMissing",run="a\"b\\.*"}', value: 1}
           - {labels: '{alertname="HighwaterRankMissing",run="again"}', value: 1}
+
+  - name: ranks that leave by calling exit, while rank 0 goes on
+    interval: 1m
+    input_series:
+      - {series: 'highwater_world_size{run="exit 0",rank="0",trainer="a0"}', values: 2x60}
+      - {series: 'highwater_start_timestamp_seconds{run="exit 0",rank="0",trainer="a0"}', values: 0x60}
+      - {series: 'highwater_trainer_exit_timestamp_seconds{run="exit 0",rank="1",trainer="a1",reason="unknown"}', values: _x5 300x14 stale}
+      - {series: 'highwater_trainer_exit_code{run="exit 0",rank="1",trainer="a1"}', values: _x5 0x14 stale}
+
+      - {series: 'highwater_world_size{run="exit with no code known",rank="0",trainer="b0"}', values: 2x60}
+      - {series: 'highwater_start_timestamp_seconds{run="exit with no code known",rank="0",trainer="b0"}', values: 0x60}
+      - {series: 'highwater_trainer_exit_timestamp_seconds{run="exit with no code known",rank="1",trainer="b1",reason="unknown"}', values: _x5 300x14 stale}
+
+      - {series: 'highwater_world_size{run="exit 1",rank="0",trainer="c0"}', values: 2x60}
+      - {series: 'highwater_start_timestamp_seconds{run="exit 1",rank="0",trainer="c0"}', values: 0x60}
+      - {series: 'highwater_trainer_exit_timestamp_seconds{run="exit 1",rank="1",trainer="c1",reason="unknown"}', values: _x5 300x14 stale}
+      - {series: 'highwater_trainer_exit_code{run="exit 1",rank="1",trainer="c1"}', values: _x5 1x14 stale}
+    promql_expr_test:
+      - eval_time: 60m
+        expr: group by (alertname, run) (count_over_time(ALERTS{alertstate="firing"}[1d]))
+        exp_samples:
+          - {labels: '{alertname="HighwaterRankMissing",run="exit 1"}', value: 1}
+          - {labels: '{alertname="HighwaterFailed",run="exit 1"}', value: 1}

@@ -35,3 +35,34 @@ tests:
         expr: group by (alertname, run) (count_over_time(ALERTS{alertstate="firing"}[1d]))
         exp_samples:
           - {labels: '{alertname="HighwaterRankSkew",run="skew"}', value: 1}
+
+  - name: rank 0 evaluates at a higher peak
+    interval: 1m
+    input_series:
+      - {series: 'highwater_recent_peak_bytes{run="between steps",rank="0",trainer="a0",device="cuda:0"}', values: 7e10x40}
+      - {series: 'highwater_step_peak_bytes{run="between steps",rank="0",trainer="a0",device="cuda:0"}', values: 4e10x40}
+      - {series: 'highwater_recent_peak_bytes{run="between steps",rank="1",trainer="a1",device="cuda:0"}', values: 4e10x40}
+      - {series: 'highwater_step_peak_bytes{run="between steps",rank="1",trainer="a1",device="cuda:0"}', values: 4e10x40}
+
+      - {series: 'highwater_recent_peak_bytes{run="in each step",rank="0",trainer="b0",device="cuda:0"}', values: 7e10x40}
+      - {series: 'highwater_step_peak_bytes{run="in each step",rank="0",trainer="b0",device="cuda:0"}', values: 7e10x40}
+      - {series: 'highwater_step_peak_info{run="in each step",rank="0",trainer="b0",device="cuda:0",phase="eval"}', values: 1x40}
+      - {series: 'highwater_phase_peak_bytes{run="in each step",rank="0",trainer="b0",device="cuda:0",phase="eval"}', values: 7e10x40}
+      - {series: 'highwater_phase_peak_bytes{run="in each step",rank="0",trainer="b0",device="cuda:0",phase="backward"}', values: 4e10x40}
+      - {series: 'highwater_recent_peak_bytes{run="in each step",rank="1",trainer="b1",device="cuda:0"}', values: 4e10x40}
+      - {series: 'highwater_step_peak_bytes{run="in each step",rank="1",trainer="b1",device="cuda:0"}', values: 4e10x40}
+
+      - {series: 'highwater_recent_peak_bytes{run="before the first step",rank="0",trainer="c0",device="cuda:0"}', values: 7e10x40}
+      - {series: 'highwater_running_info{run="before the first step",rank="0",trainer="c0",phase="eval"}', values: 1x40}
+      - {series: 'highwater_recent_peak_bytes{run="before the first step",rank="1",trainer="c1",device="cuda:0"}', values: 1e10x40}
+
+      - {series: 'highwater_recent_peak_bytes{run="trains higher too",rank="0",trainer="d0",device="cuda:0"}', values: 7e10x40}
+      - {series: 'highwater_step_peak_bytes{run="trains higher too",rank="0",trainer="d0",device="cuda:0"}', values: 7e10x40}
+      - {series: 'highwater_running_info{run="trains higher too",rank="0",trainer="d0",phase="eval"}', values: 1x40}
+      - {series: 'highwater_recent_peak_bytes{run="trains higher too",rank="1",trainer="d1",device="cuda:0"}', values: 4e10x40}
+      - {series: 'highwater_step_peak_bytes{run="trains higher too",rank="1",trainer="d1",device="cuda:0"}', values: 4e10x40}
+    promql_expr_test:
+      - eval_time: 40m
+        expr: group by (alertname, run) (count_over_time(ALERTS{alertstate="firing"}[1d]))
+        exp_samples:
+          - {labels: '{alertname="HighwaterRankSkew",run="trains higher too"}', value: 1}
