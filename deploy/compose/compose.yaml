@@ -24,6 +24,7 @@ services:
         bind:
           # Docker would create it for root alone, and no trainer could publish.
           create_host_path: false
+      - exporter:/var/lib/highwater-exporter
     deploy:
       resources:
         reservations:
@@ -51,5 +52,6 @@ services:
       - grafana:/var/lib/grafana
 
 volumes:
+  exporter:
   prometheus:
   grafana:

@@ -1,5 +1,6 @@
-// Reads the rendered chart on standard input, and checks what kubernetes-validate can't. It prints
-// the Prometheus Operator's objects as TypeScript, for tsc to hold against that operator's types.
+// Reads the rendered chart on standard input, and checks what kubernetes-validate can't. Its argument
+// is the file of values that the chart was rendered with. It prints the Prometheus Operator's objects
+// as TypeScript, so that tsc can check them against that operator's types.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
@@ -42,6 +43,23 @@ for (const { spec } of [exporter, trainer]) {
     "the pods don't share a status directory",
   );
 }
+
+const values = parse(read(process.argv[2] ?? assert.fail("name the file of values")));
+const client = values.gpuOperatorClient ? { "nvidia.com/gpu.deploy.client": "true" } : {};
+assert.deepEqual(exporter.spec.nodeSelector ?? {}, { ...values.nodeSelector, ...client });
+assert.deepEqual(trainer.spec.nodeSelector ?? {}, values.nodeSelector, "only the exporter is the Operator's client");
+assert.deepEqual(exporter.metadata.annotations ?? {}, values.podAnnotations);
+
+const [container] = exporter.spec.containers;
+for (const page of ["docs/operating.md", "deploy/helm/highwater/values.yaml"]) {
+  assert(read(page).includes(`nvidia.cdi.k8s.io/container.${container.name}:`), `${page} names another container`);
+}
+const stateDirectory = /STATE_DIRECTORY=(\S+)/.exec(read("deploy/Dockerfile"))?.[1];
+const mounts: { mountPath: string; readOnly?: boolean }[] = container.volumeMounts;
+assert(
+  mounts.some((mount) => mount.mountPath === stateDirectory && !mount.readOnly),
+  "the exporter can't write to the image's STATE_DIRECTORY",
+);
 
 console.log(`
 import type { IPrometheusRule, IServiceMonitor } from "@kubernetes-models/prometheus-operator/monitoring.coreos.com/v1";

@@ -3,6 +3,8 @@ image: {tag: 20250131}
 imagePullSecrets: [{name: pull}]
 statusDirectory: {hostPath: /run/highwater, subPath: ""}
 runtimeClassName: nvidia
+podAnnotations: {nvidia.cdi.k8s.io/container.exporter: management.nvidia.com/gpu=all}
+gpuOperatorClient: true
 hostPID: true
 priorityClassName: system-node-critical
 extraArgs: [--log.format=json]

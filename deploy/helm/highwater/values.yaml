@@ -16,6 +16,16 @@ statusDirectory:
 # the exporter NVML without taking a GPU from the trainers.
 runtimeClassName: ""
 
+# Annotations for the exporter's pods. The GPU Operator's NRI plugin has no runtime class, and gives
+# NVML to a pod with this one:
+#   nvidia.cdi.k8s.io/container.exporter: management.nvidia.com/gpu=all
+podAnnotations: {}
+
+# Lets the NVIDIA GPU Operator stop the exporter during a driver upgrade or a MIG change, which the
+# exporter would otherwise block. It adds nvidia.com/gpu.deploy.client=true to the exporter's node
+# selector. The Operator sets that label from 26.7; on a node without it, no exporter starts.
+gpuOperatorClient: false
+
 # Lets the exporter see the node's processes, so that it can tell a trainer's CUDA context
 # ("outside") from other programs' memory ("unattributed").
 hostPID: false

@@ -16,10 +16,10 @@ labels:
   app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* What the exporter's pod and the sample trainer's share, so that they meet on the same nodes. */}}
+{{/* The settings that the exporter's pod and the sample trainer's share. */}}
 {{- define "highwater.pod" -}}
 automountServiceAccountToken: false
-{{- range $key := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+{{- range $key := list "imagePullSecrets" "affinity" "tolerations" }}
 {{- with index $.Values $key }}
 {{ $key }}: {{ toJson . }}
 {{- end }}

@@ -12,8 +12,16 @@ spec:
     metadata:
       labels:
         {{- include "highwater.selector" . | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
       {{- include "highwater.pod" . | nindent 6 }}
+      {{- /* The Operator waits for a pod only if the label is in its nodeSelector, not its affinity. */}}
+      {{- $client := ternary (dict "nvidia.com/gpu.deploy.client" "true") dict .Values.gpuOperatorClient }}
+      {{- with merge $client (.Values.nodeSelector | default dict) }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
       {{- with .Values.runtimeClassName }}
       runtimeClassName: {{ quote . }}
       {{- end }}
@@ -57,12 +65,16 @@ spec:
               mountPath: /run/highwater
               subPath: {{ quote .Values.statusDirectory.subPath }}
               readOnly: true
+            # The image's STATE_DIRECTORY.
+            - {name: state, mountPath: /var/lib/highwater-exporter}
             {{- if .Values.webConfigSecret }}
             - {name: web-config, mountPath: /etc/highwater, readOnly: true}
             {{- end }}
       volumes:
         - name: status
           hostPath: {path: {{ quote .Values.statusDirectory.hostPath }}, type: Directory}
+        - name: state
+          emptyDir: {}
         {{- with .Values.webConfigSecret }}
         - name: web-config
           secret: {secretName: {{ quote . }}}

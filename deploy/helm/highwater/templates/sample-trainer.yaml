@@ -6,6 +6,9 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
 spec:
   {{- include "highwater.pod" . | nindent 2 }}
+  {{- with .Values.nodeSelector }}
+  nodeSelector: {{ toJson . }}
+  {{- end }}
   restartPolicy: Never
   containers:
     - name: trainer
