@@ -138,7 +138,7 @@ fn builder(flags: Flags, matches: &ArgMatches) -> Builder {
 fn without_packaged_default(mut addresses: Vec<String>) -> Vec<String> {
     if addresses.len() > 1 && addresses[0] == ":10090" {
         addresses.remove(0);
-        if !addresses.iter().any(|address| address.ends_with(":10090")) {
+        if !addresses.iter().any(|address| address == ":10090") {
             tracing::info!("the later addresses replace :10090; to serve it too, give it last");
         }
     }

@@ -99,6 +99,22 @@ fn the_exporter_adds_no_device_memory_and_its_figures_are_right() {
             .is_some()
     );
 
+    // The exporter asks an older version of the call than nvidia-smi does.
+    let listed = nvidia_smi(&["--query-compute-apps=pid,used_memory", "-i", &uuid]);
+    let listed: Vec<_> = listed.iter().flat_map(|text| text.lines()).collect();
+    println!("nvidia-smi's processes: {listed:?}");
+    assert!(scrape.succeeded("process"));
+    for (pid, mib) in listed.iter().filter_map(|line| line.split_once(", ")) {
+        let labels = [("uuid", uuid.as_str()), ("pid", pid)];
+        let ours = scrape.value("gpu_process_memory_bytes", &labels);
+        let ours = ours.map(|bytes| bytes / MIB as f64);
+        let is_right = match mib.parse::<f64>() {
+            Ok(mib) => ours.is_some_and(|ours| (ours - mib).abs() <= 1.0),
+            Err(_) => ours.is_none(),
+        };
+        assert!(is_right, "pid {pid}: {ours:?} against {mib} MiB");
+    }
+
     // In a container NVML may list the host's pids, or none. The context is then unattributed.
     if parts[3] > 0 {
         let pid = std::process::id().to_string();
@@ -127,4 +143,48 @@ fn the_exporter_adds_no_device_memory_and_its_figures_are_right() {
         free_before,
         "the embedded exporter took device memory"
     );
+}
+
+/// What the exporter has open, apart from the connections of this test's scrapes.
+fn open_files(exporter: &Running) -> Vec<String> {
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fd", exporter.pid())).unwrap();
+    let targets = descriptors.filter_map(|fd| fd.ok()?.path().read_link().ok());
+    let names = targets.map(|target| target.display().to_string());
+    names.filter(|name| !name.starts_with("socket:")).collect()
+}
+
+/// An open `/dev/nvidia*` is what blocks a reset or the unloading of the driver.
+#[test]
+#[ignore = "needs a GPU; run tests/gpu"]
+fn a_pause_releases_every_device_file_and_leaks_nothing() {
+    let uuids = nvidia_smi(&["--query-gpu=uuid"]).expect("this test needs a GPU");
+    let dir = TempDir::new().unwrap();
+    let pause_file = dir.path().join(".pause-nvml");
+    let node = Running::start(command(&dir).arg("--collector.gpu"));
+    let is_device = |name: &String| name.starts_with("/dev/nvidia");
+    let mut left_open = Vec::new();
+    for cycle in 0..5 {
+        let start = std::time::Instant::now();
+        node.scrape_when("every GPU", |scrape| {
+            let is_up = |uuid| scrape.value("gpu_up", &[("uuid", uuid)]) == Some(1.0);
+            uuids.lines().all(is_up)
+        });
+        let opening = start.elapsed();
+        let open = open_files(&node);
+        assert!(open.iter().any(is_device), "{open:?}");
+
+        std::fs::write(&pause_file, "").unwrap();
+        node.scrape_when("the pause", |scrape| {
+            scrape.value("nvml_paused", &[]) == Some(1.0)
+        });
+        let open = open_files(&node);
+        let (threads, kib) = (node.proc_status("Threads"), node.proc_status("VmRSS"));
+        println!(
+            "cycle {cycle}: read after {opening:?}; paused: {threads} threads, {kib} KiB, {open:?}"
+        );
+        assert!(!open.iter().any(is_device), "{open:?}");
+        left_open.push((open.len(), threads));
+        std::fs::remove_file(&pause_file).unwrap();
+    }
+    assert_eq!(left_open[1], left_open[4], "files or threads pile up");
 }
