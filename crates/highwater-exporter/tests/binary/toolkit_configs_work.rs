@@ -24,6 +24,16 @@ fn what_the_exporter_lacks_is_passed_over_with_a_warning() {
         (&format!("  cipher_suites: [{cbc}]"), false, cbc),
         (&format!("  cert: {pem}"), true, "cert_file is given too"),
         ("rate_limit: {burst: 1}", true, "without an interval"),
+        (
+            "  client_auth_type: VerifyClientCertIfGiven",
+            true,
+            "keeps no client out",
+        ),
+        (
+            "  client_auth_type: RequestClientCert",
+            true,
+            "keeps no client out",
+        ),
         // These need no warning.
         ("  cipher_suites: [TLS_AES_128_GCM_SHA256]", false, ""),
         ("  cipher_suites: null\n  curve_preferences: ~", true, ""),

@@ -201,6 +201,10 @@ fn whatever_is_not_understood_stops_the_start_by_name() {
             format!("{TLS}{CLIENTS}  client_allowed_sans:"),
             "client_allowed_sans",
         ),
+        (
+            tls("client_auth_type: RequestClientCert\n  client_ca_file: ca.crt"),
+            "anyone can make",
+        ),
         (tls("min_version: SSL3"), "min_version"),
         (
             tls("min_version: TLS10\n  max_version: TLS11"),

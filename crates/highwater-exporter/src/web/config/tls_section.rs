@@ -184,6 +184,13 @@ impl Loader<'_> {
         let trusted = self.pem("client_ca", &section.client_ca, &section.client_ca_file)?;
         let requirement = match section.client_auth_type.as_deref().unwrap_or_default() {
             "" | "NoClientCert" => None,
+            // These admit a client without a certificate, and there is nothing to check one against.
+            name @ ("RequestClientCert" | "VerifyClientCertIfGiven") if trusted.is_none() => {
+                let notice =
+                    format!("client_auth_type: {name} keeps no client out; to do so, set {CURE}");
+                self.notices.push(notice);
+                None
+            }
             "VerifyClientCertIfGiven" => Some(tls::Requirement::Optional),
             "RequireAndVerifyClientCert" => Some(tls::Requirement::Required),
             name @ ("RequestClientCert" | "RequireAnyClientCert" | "RequireClientCert") => {
