@@ -25,8 +25,9 @@ pub fn html(snapshot: &Snapshot, telemetry_path: &str) -> String {
                     .part(Part::Driver, parts.driver.unwrap_or(0))
                     .part(Part::Free, parts.free),
             ),
-            // It is divided into MIG instances, or shares the host's memory.
-            None if gpu.up => {}
+            None if gpu.up => {
+                drawn.push(Gpu::new(&gpu.uuid, title).note(why_no_figures(gpu, &gpus.all)));
+            }
             None => drawn.push(Gpu::new(&gpu.uuid, title)),
         }
     }
@@ -46,8 +47,25 @@ pub fn html(snapshot: &Snapshot, telemetry_path: &str) -> String {
     let node = Node::new(highwater_status::unix_now())
         .trainers(trainers.all())
         .gpus(drawn)
-        .metrics_path(telemetry_path);
+        // A relative link keeps the prefix of a proxy.
+        .metrics_path(format!(".{telemetry_path}"));
     live::page(&notices.into_iter().fold(node, Node::notice))
+}
+
+/// Why a GPU that answers has no memory figures.
+#[cfg(feature = "page")]
+fn why_no_figures(gpu: &crate::nvml::Gpu, all: &[crate::nvml::Gpu]) -> String {
+    let prefix = format!("{}:", gpu.index);
+    match all
+        .iter()
+        .find(|other| other.shared_with.contains(&gpu.uuid))
+    {
+        Some(other) => format!("It shares the memory of GPU {}.", other.index),
+        None if all.iter().any(|other| other.index.starts_with(&prefix)) => {
+            "It is divided into the MIG instances below.".into()
+        }
+        None => "Its driver gives no memory figures. It may share the host's memory.".into(),
+    }
 }
 
 /// Without the live page, a link to the metrics.

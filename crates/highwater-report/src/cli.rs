@@ -1,26 +1,34 @@
 //! The command line. It lives in the library so that it can share the private drawing code.
 
+mod check;
 mod diff;
 mod html;
 mod input;
+mod latest;
+mod load;
 mod nesting;
 mod output;
 mod perfetto;
+mod picture;
 mod replay;
 mod run;
 mod series;
 mod show;
+mod size;
+mod soundness;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use highwater_status::DeviceId;
 use input::Input;
+use load::load;
 use run::Run;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-const GREW: u8 = 1;
-/// As clap exits on bad arguments.
+/// The exit status when `diff` or `check` finds too much memory.
+const OVER: u8 = 1;
+/// The exit status of an error. clap exits with the same on bad arguments.
 const FAILED: u8 = 2;
 
 /// Where a training run's memory went: tables, pages and traces from Highwater's files.
@@ -36,7 +44,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Print where the peak was, what it was made of, and how the job ended
+    /// Print how the job ended, what its trainer found, and what made the peak
     Show {
         #[command(flatten)]
         subject: Subject,
@@ -47,7 +55,7 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Write one self-contained page: memory over the step, a flame graph, chunks
+    /// Write one self-contained page: findings, memory over time, scopes and chunks
     Html {
         #[command(flatten)]
         subject: Subject,
@@ -71,30 +79,40 @@ enum Command {
         new: PathBuf,
         #[command(flatten)]
         limits: diff::Limits,
-        /// The device of a status, such as cuda:1 [default: the trainer's main one]
+        /// The device of a status, such as cuda:1 [default: the one that ran out, or the main one]
         #[arg(long)]
         device: Option<DeviceId>,
         /// Print JSON, with every figure and sizes in bytes
         #[arg(long)]
         json: bool,
     },
+    /// Hold one run to a budget; exit 1 if it is over, 2 on an error
+    Check {
+        /// A recording, a status file or a trainer's folder
+        file: PathBuf,
+        #[command(flatten)]
+        budget: check::Budget,
+        /// Check only this device of a status, such as cuda:1 [default: all]
+        #[arg(long)]
+        device: Option<DeviceId>,
+    },
 }
 
 #[derive(Args)]
 struct Subject {
-    /// A recording, a status file or a trainer's folder
-    file: PathBuf,
-    /// The step of a recording, from 0 [default: the one with the highest peak]
+    /// A recording, a status file or a trainer's folder [default: the latest run on this machine]
+    file: Option<PathBuf>,
+    /// Describe this step, from 0 [default: the run's worst moment]
     #[arg(long, value_name = "N")]
     step: Option<u64>,
-    /// The device of a status, such as cuda:1 [default: the trainer's main one]
+    /// The device of a status, such as cuda:1 [default: the one that ran out, or the main one]
     #[arg(long)]
     device: Option<DeviceId>,
 }
 
 impl Subject {
-    fn read(&self) -> Result<Run> {
-        Run::read(&self.file, self.step, self.device)
+    fn open(&self) -> Result<Input> {
+        Input::open(&self.file.clone().map_or_else(latest::folder, Ok)?)
     }
 }
 
@@ -107,23 +125,28 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> Result<ExitCode> {
+    let mut is_over = false;
     match command {
         Command::Show { subject, top, json } => {
-            let summary = subject.read()?.summary;
+            let input = subject.open()?;
+            let found_in = input.folder.as_deref().filter(|_| subject.file.is_none());
+            let found_in = found_in.map(input::label);
+            let run = load(input, subject.step, subject.device)?;
             output::print(|out| match json {
-                true => output::json(out, "highwater-summary", &summary),
-                false => show::write(out, &summary, top),
+                true => output::json(out, "highwater-summary", &run.summary),
+                false => show::write(out, &run, found_in.as_deref(), top),
             })?;
         }
         Command::Html { subject, output } => {
-            let page = html::page(&subject.read()?);
-            output::save(&output, &subject.file, |out| {
-                Ok(out.write_all(page.as_bytes())?)
-            })?;
+            let input = subject.open()?;
+            output::ensure_spares(&output, &input)?;
+            let page = html::page(&load(input, subject.step, subject.device)?);
+            output::save(&output, |out| Ok(out.write_all(page.as_bytes())?))?;
         }
         Command::Perfetto { file, output } => {
             let input = Input::open(&file)?;
-            output::save(&output, &file, |out| perfetto::write(out, input))?;
+            output::ensure_spares(&output, &input)?;
+            output::save(&output, |out| perfetto::write(out, input.content))?;
         }
         Command::Diff {
             old,
@@ -132,15 +155,33 @@ fn execute(command: Command) -> Result<ExitCode> {
             device,
             json,
         } => {
-            let diff = diff::of([&old, &new], device, &limits)?;
+            let diff = diff::of([read(&old, device)?, read(&new, device)?], &limits)?;
             output::print(|out| match json {
                 true => output::json(out, "highwater-diff", &diff),
                 false => diff.write(out),
             })?;
-            if diff.grew {
-                return Ok(GREW.into());
-            }
+            is_over = diff.grew;
+        }
+        Command::Check {
+            file,
+            budget,
+            device,
+        } => {
+            let (name, mut run) = read(&file, device)?;
+            run.other_devices.retain(|_| device.is_none());
+            let verdict = check::judge(&name, &run, &budget)?;
+            output::print(|out| verdict.write(out))?;
+            is_over = verdict.is_over();
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(if is_over {
+        OVER.into()
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+/// A file's name for messages, and its whole run.
+fn read(path: &Path, device: Option<DeviceId>) -> Result<(String, Run)> {
+    Ok((input::label(path), load(Input::open(path)?, None, device)?))
 }

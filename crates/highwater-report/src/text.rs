@@ -1,9 +1,10 @@
 //! Figures and names as people read them.
 
 use std::fmt::Write;
+use std::time::{Duration, UNIX_EPOCH};
 
-/// The most characters of a name or message that are shown.
-const MAX_CHARS: usize = 200;
+/// The most characters of a name or message that are shown. Every scope's path fits.
+const MAX_CHARS: usize = 600;
 
 /// Bytes in binary units, to three or four digits: `6.50 GiB`.
 pub fn bytes(bytes: u64) -> String {
@@ -52,6 +53,14 @@ pub fn age(seconds: f64) -> String {
     }
 }
 
+/// Seconds since the Unix epoch as `2027-01-31 09:05:00 UTC`, unless the time is unset or absurd.
+pub fn date(seconds: f64) -> Option<String> {
+    const YEAR_9000: f64 = 2.2e11;
+    let since = (1.0..YEAR_9000).contains(&seconds).then_some(seconds)?;
+    let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs_f64(since));
+    Some(time.to_string().replace('T', " ").replace('Z', " UTC"))
+}
+
 fn digits(value: f64) -> String {
     match value {
         ..9.995 => format!("{value:.2}"),
@@ -79,8 +88,8 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// A user's text on one line, with nothing in it that would steer a terminal or reorder its
-/// neighbours. Markup is the templates' to escape.
+/// Puts a user's text on one line, and escapes the characters that would control a terminal or
+/// reorder the text around them. It leaves markup alone, because the templates escape that.
 pub fn plain(text: &str) -> String {
     let mut line = String::new();
     for c in shorten(text, MAX_CHARS).chars() {
@@ -94,7 +103,7 @@ pub fn plain(text: &str) -> String {
     line
 }
 
-/// At most `limit` characters. The middle goes, since paths differ at both ends.
+/// Cuts a text to `limit` characters by leaving out its middle, since paths differ at both ends.
 pub fn shorten(text: &str, limit: usize) -> String {
     if text.len() <= limit || text.chars().nth(limit).is_none() {
         return text.into();
@@ -131,6 +140,15 @@ mod tests {
             "4294967295 days",
         ];
         assert_eq!(times.map(duration), texts);
+    }
+
+    #[test]
+    fn dates_are_in_utc() {
+        assert_eq!(date(1_798_000_000.25).unwrap(), "2026-12-23 04:26:40 UTC");
+        assert_eq!(
+            [0.0, -1e308, 1e308, f64::NAN].map(date),
+            [const { None }; 4]
+        );
     }
 
     #[test]

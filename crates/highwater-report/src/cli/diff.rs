@@ -1,68 +1,30 @@
 //! `diff`: whether a run needs more memory than another.
-//!
-//! The field names of [`Diff`] and [`Change`] are a published format (docs/reports.md).
 
 mod limits;
+mod result;
 mod scopes;
-mod soundness;
 mod table;
+mod whole;
 
 pub use limits::Limits;
+pub use result::Diff;
 
 use super::run::Run;
-use crate::summary::{Ending, NOISE_BYTES, Step};
-use anyhow::Result;
-use highwater_status::{DeviceId, ExitReason, Phase};
-use serde::Serialize;
-use std::path::Path;
+use super::soundness;
+use crate::summary::{Ending, NOISE_BYTES, Tables};
+use anyhow::{Result, ensure};
+use highwater_status::{ExitReason, Phase};
+use result::Figure;
+use scopes::Trend;
 
-#[derive(Serialize)]
-pub struct Diff {
-    pub grew: bool,
-    max_growth_percent: f64,
-    /// Set if the new run died of it, or survived it where the old one never ran out.
-    out_of_memory: Option<Ending>,
-    changes: Vec<Change>,
-    notes: Vec<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Figure {
-    Peak,
-    StepPeak,
-    Baseline,
-    BaselineRisePerStep,
-    PhasePeak,
-    ScopeGrowth,
-    ScopeRetained,
-}
-
-#[derive(Serialize)]
-struct Change {
-    figure: Figure,
-    phase: Option<Phase>,
-    scope: Option<String>,
-    old_bytes: Option<u64>,
-    new_bytes: Option<u64>,
-    over: bool,
-}
-
-impl Change {
-    fn difference(&self) -> i128 {
-        i128::from(self.new_bytes.unwrap_or(0)) - i128::from(self.old_bytes.unwrap_or(0))
-    }
-}
-
-/// Compares two files. It never passes for want of figures.
-pub fn of([old, new]: [&Path; 2], device: Option<DeviceId>, limits: &Limits) -> Result<Diff> {
-    let runs = [Run::read(old, None, device)?, Run::read(new, None, device)?];
-    soundness::has_figures(old, &runs[0])?;
-    let has_figures = soundness::has_figures(new, &runs[1]);
-    let is_whole = soundness::is_whole(new, &runs[1], &runs[0]);
-    let diff = compare(runs, limits);
+/// Compares two runs, each given with its file's name. It never passes for want of figures.
+pub fn of([(old_name, old), (new_name, new)]: [(String, Run); 2], limits: &Limits) -> Result<Diff> {
+    ensure_comparable(&old_name, &old)?;
+    let is_comparable = ensure_comparable(&new_name, &new);
+    let is_whole = ensure_whole(&new_name, &new, &old);
+    let diff = compare([old, new], limits);
     if diff.out_of_memory.is_none() {
-        has_figures?;
+        is_comparable?;
     }
     if !diff.grew {
         is_whole?;
@@ -70,103 +32,105 @@ pub fn of([old, new]: [&Path; 2], device: Option<DeviceId>, limits: &Limits) -> 
     Ok(diff)
 }
 
-/// The highest of a figure over the finished steps, leaving out the warm-up if there are others.
-fn highest(run: &Run, figure: fn(&Step) -> Option<u64>) -> Option<u64> {
-    let finished = || run.summary.steps.iter().filter(|step| step.finished);
-    let steady = finished().filter(|step| step.step > 0).filter_map(figure);
-    steady.max().or_else(|| finished().find_map(figure))
+fn ensure_comparable(name: &str, run: &Run) -> Result<()> {
+    let summary = &run.summary;
+    ensure!(
+        !run.steps_overlap,
+        "{name}: threads ran its steps at once. Give each thread a tracker of its own"
+    );
+    // A job without steps, such as an evaluation, has its peak and its scopes to compare.
+    let has_no_steps = summary.steps.is_empty() && !summary.tables.is_empty();
+    let ended = (summary.exit.as_ref()).map(|exit| format!(" (it ended: {})", exit.sentence()));
+    ensure!(
+        summary.latest_step.is_some() || (has_no_steps && summary.tables.stage.step.is_none()),
+        "{name}: it holds no finished step to compare{}. Record a run of a few steps",
+        ended.unwrap_or_default()
+    );
+    soundness::ensure_measured(name, run)
 }
 
-fn ran_out(run: &Run) -> Option<&Ending> {
-    let mut endings = run.summary.exit.iter().chain(&run.summary.failure);
-    endings.find(|ending| ending.reason == ExitReason::OutOfMemory)
+/// The new run must have got far enough to pass.
+fn ensure_whole(name: &str, new: &Run, old: &Run) -> Result<()> {
+    soundness::ensure_ended_well(name, new, "nothing grew in its finished steps")?;
+    let [new_steps, old_steps] =
+        [new, old].map(|run| run.summary.steps.iter().filter(|s| s.finished).count());
+    ensure!(
+        !new.summary.cut_short || new_steps >= old_steps,
+        "{name}: nothing grew, but it is cut short after {new_steps} of {old_steps} steps. The \
+         trainer was killed, or still runs"
+    );
+    Ok(())
 }
 
-/// If one run got no further than its warm-up, the other's warm-up is its like.
-fn align(runs: [&mut Run; 2]) {
-    let stops_early = |run: &&mut Run| {
+/// If one run got no further than its warm-up, the other's warm-up is what it is compared with.
+fn align_warm_ups(runs: &mut [Run; 2]) {
+    let stops_early = |run: &Run| {
         let last = run.summary.steps.iter().rfind(|step| step.finished);
         last.is_some_and(|step| step.step == 0)
     };
     if runs.iter().any(stops_early) {
         for run in runs {
-            if let Some(warm_up) = run.warm_up.take() {
-                (run.usual, run.recurring) = (warm_up, None);
+            if let Some(warm_up) = run.highest.warm_up.take() {
+                (run.highest.usual, run.highest.recurring) = (warm_up, None);
                 run.summary.steps.retain(|step| step.step == 0);
             }
         }
     }
 }
 
-fn compare([mut old, mut new]: [Run; 2], limits: &Limits) -> Diff {
-    align([&mut old, &mut new]);
-    let (old, new) = (&old, &new);
-    let runs = [old, new];
+/// Adds loading, evaluation and checkpoints to the rows of the steps. A phase that only one file
+/// tells of outside steps is left out, or its loading might be compared with the other's steps.
+fn add_work_outside_steps(runs: &mut [Run; 2]) {
+    let is_fair = |phase: &Phase| {
+        let rows = || runs.iter().map(|run| &run.highest);
+        let has = |tables: &Tables| tables.phases.iter().any(|it| it.phase == *phase);
+        rows().all(|rows| has(&rows.outside_steps)) || !rows().any(|rows| has(&rows.usual))
+    };
+    let phases: Vec<_> = Phase::ALL.iter().copied().filter(is_fair).collect();
+    for rows in runs.iter_mut().map(|run| &mut run.highest) {
+        (rows.usual).keep_highest(&rows.outside_steps, |phase| phases.contains(&phase));
+    }
+}
+
+fn compare(mut runs: [Run; 2], limits: &Limits) -> Diff {
+    align_warm_ups(&mut runs);
+    add_work_outside_steps(&mut runs);
+    let [old, new] = &runs;
     let hundredth = old.summary.highest_bytes.unwrap_or(0) / 100;
     let scope_floor = limits.ignore_below.unwrap_or(hundredth.max(NOISE_BYTES));
-    let is_sampled = |run: &&Run| run.summary.device.as_ref().is_some_and(|d| d.sampled);
+    let is_sampled = |run: &Run| run.summary.device.as_ref().is_some_and(|d| d.sampled);
     let floor = match runs.iter().any(is_sampled) {
         true => scope_floor,
         false => limits.ignore_below.unwrap_or(NOISE_BYTES),
     };
-    let whole = |figure, phase, [old, new]: [Option<u64>; 2]| Change {
-        figure,
-        phase,
-        scope: None,
-        old_bytes: old,
-        new_bytes: new,
-        over: old
-            .zip(new)
-            .is_some_and(|(old, new)| limits.is_over(old, new, floor)),
+    let mut changes = whole::compare([old, new], limits, floor);
+    let mut step_peaks = changes.iter().filter(|it| it.figure == Figure::StepPeak);
+    let has_fallen = step_peaks.any(|peak| limits.is_over(peak.new_bytes, peak.old_bytes, floor));
+    let trend = match changes.iter().any(|change| change.over) {
+        true => Trend::Worse,
+        false if has_fallen => Trend::Better,
+        false => Trend::Same,
     };
-    let rises = runs.map(|run| run.summary.baseline_rise_bytes_per_step);
-    let mut changes = vec![
-        whole(
-            Figure::Peak,
-            None,
-            runs.map(|run| run.summary.highest_bytes),
-        ),
-        whole(
-            Figure::StepPeak,
-            None,
-            runs.map(|run| highest(run, |step| step.peak_bytes)),
-        ),
-        whole(
-            Figure::Baseline,
-            None,
-            runs.map(|run| highest(run, |step| step.end_bytes)),
-        ),
-        Change {
-            // A leak is one even where the old run was too short to show that it had none.
-            over: rises[1].is_some_and(|new| limits.is_over(rises[0].unwrap_or(0), new, floor)),
-            ..whole(Figure::BaselineRisePerStep, None, rises)
-        },
-    ];
-    changes.extend(Phase::ALL.iter().map(|&phase| {
-        let peak = |run: &Run| {
-            Some(
-                run.usual
-                    .phases
-                    .iter()
-                    .find(|row| row.phase == phase)?
-                    .peak_bytes,
-            )
-        };
-        whole(Figure::PhasePeak, Some(phase), runs.map(peak))
-    }));
-    changes.retain(|change| change.old_bytes.or(change.new_bytes).is_some());
-    let has_grown = changes.iter().any(|change| change.over);
-    changes.extend(scopes::compare(runs, limits, scope_floor, has_grown));
-    let died = (new.summary.exit.as_ref()).filter(|exit| exit.reason == ExitReason::OutOfMemory);
-    let survived = ran_out(new).filter(|_| ran_out(old).is_none());
-    let out_of_memory = died.or(survived).cloned();
+    changes.extend(scopes::compare([old, new], limits, scope_floor, trend));
+    let out_of_memory = new_out_of_memory(old, new).cloned();
     Diff {
         grew: out_of_memory.is_some() || changes.iter().any(|change| change.over),
         max_growth_percent: limits.max_growth,
         out_of_memory,
         changes,
+        new_peak: new.summary.peak.clone(),
+        findings: new.summary.findings.clone(),
         notes: notes(old, new),
     }
+}
+
+/// The error that the new run died of, or that it survived while the old run had none.
+fn new_out_of_memory<'a>(old: &Run, new: &'a Run) -> Option<&'a Ending> {
+    fn died(run: &Run) -> Option<&Ending> {
+        (run.summary.exit.as_ref()).filter(|exit| exit.reason == ExitReason::OutOfMemory)
+    }
+    let old_had_none = died(old).is_none() && old.summary.out_of_memory.is_none();
+    died(new).or(new.summary.out_of_memory.as_ref().filter(|_| old_had_none))
 }
 
 fn notes(old: &Run, new: &Run) -> Vec<String> {
@@ -175,10 +139,15 @@ fn notes(old: &Run, new: &Run) -> Vec<String> {
     if let Some((old, new)) = device(old).zip(device(new)).filter(|(old, new)| old != new) {
         notes.push(format!("OLD was measured on {old}, and NEW on {new}."));
     }
-    for (name, summary) in [("OLD", &old.summary), ("NEW", &new.summary)] {
-        let bad = summary.exit.iter().filter(|exit| exit.is_bad());
+    for (name, summary, other) in [("OLD", &old.summary, new), ("NEW", &new.summary, old)] {
+        let bad = summary.bad_exit();
         notes.extend(bad.map(|exit| format!("{name} ended badly: {}", exit.sentence())));
         notes.extend(summary.notes.iter().map(|note| format!("{name}: {note}")));
+        if !summary.tells_of_whole_run && other.summary.tells_of_whole_run && !summary.cut_short {
+            notes.push(format!(
+                "{name} is from an earlier Highwater, which kept little of the work outside steps."
+            ));
+        }
     }
     if new.summary.baseline_rise_bytes_per_step.is_none() {
         notes.push("NEW has too few steps to show a leak: that takes four.".into());

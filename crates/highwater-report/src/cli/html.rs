@@ -2,79 +2,166 @@
 
 mod flame;
 mod lanes;
+mod tile;
 mod timeline;
+mod tracks;
+mod tree;
 
+use super::picture::Picture;
 use super::run::Run;
-use crate::draw::bar::{bar, legend, segments};
-use crate::draw::{chunks, document, figure, peak, px, scopes, steps};
-use crate::summary::{ScopeRow, Source, Summary};
-use crate::text::{bytes, count, duration, plain, shorten};
+use crate::draw::bar::{bar, legend};
+use crate::draw::memory::segments;
+use crate::draw::page::{Page, figure};
+use crate::draw::{chunks, lead, scopes, steps};
+use crate::summary::{Failure, Share, Source, Summary, Tables};
+use crate::text::{bytes, duration, plain};
 use maud::{Markup, html};
 
-const WIDTH: f64 = 1116.0;
 const TOP_ROWS: usize = 10;
+const FAILURE_ROWS: usize = 40;
 const STEP_ROWS: usize = 8;
-const ALL_ROWS: usize = 2000;
-/// The width of an average character of a picture's labels, with some to spare.
-const CHARACTER: f64 = 6.7;
 
 pub fn page(run: &Run) -> String {
     let summary = &run.summary;
-    let aside = html! {
-        span { (summary.title()) }
-        span.muted.push {
-            (plain(&summary.program))
-            @if let Some(device) = &summary.device { " on " (device.sentence()) }
+    let death = summary.fatal_failure();
+    let is_of_death =
+        |picture: &&Picture| death.is_some_and(|it| it.ending.at.stage == picture.stage);
+    let (death_pictures, pictures): (Vec<_>, Vec<_>) = run.pictures.iter().partition(is_of_death);
+    let has_died = summary.bad_exit().is_some();
+    let overview = html! {
+        @if !summary.failed_at_peak() {
+            (lead::peak(summary, 0))
+            @if let Some(peak) = &summary.peak { (lead::blocks("at the peak", peak)) }
         }
-        @if let Some(exit) = &summary.exit { span.chip.bad[exit.is_bad()] { (exit.verdict()) } }
+        (lead::latest_step(summary, 0))
+        @for picture in pictures { (charts(run, picture)) }
+        (status_only(run))
     };
-    let kept = scopes::table(summary, &summary.top_scopes(TOP_ROWS, ScopeRow::kept));
-    let all: Vec<_> = summary.scopes.iter().take(ALL_ROWS).collect();
-    let total = (summary.scopes.len() as u64).saturating_add(summary.scopes_omitted);
     let main = html! {
-        section {
-            (peak::alerts(summary))
-            (peak::headline(summary, 0))
-            @for picture in &run.pictures {
-                (timeline::chart(picture, &run.names))
-                @if let Some(totals) = &summary.chunks { (lanes::chart(picture, totals)) }
-            }
-            @if let Some(last) = &summary.last {
-                (figure("The last reading", "", html! {
-                    (bar(&segments(last), last.total())) (legend(&segments(last)))
-                }))
-            }
-            @if let (Some(map), Some(totals)) = (&run.chunk_map, &summary.chunks) {
-                (chunks::map(map, totals))
-            }
-            @if summary.source == Source::Status {
-                p.muted {
-                    "A status holds no events. For memory over the step, start the trainer with "
-                    code { "HIGHWATER_RECORD=run.jsonl" } " and report on that file."
-                }
-            }
-        }
-        @if !all.is_empty() {
+        @if has_died {
             section {
-                (flame::chart(summary))
-                div.pair {
-                    (scopes::by_growth(summary, TOP_ROWS))
-                    (figure("Scopes that retained most", "a scope's end minus its start", kept))
-                }
-                details {
-                    summary {
-                        @if (all.len() as u64) < total { (all.len()) " of " } @else { "All " }
-                        (count(total, "scope"))
-                    }
-                    (scopes::table(summary, &all))
-                }
+                (lead::death(summary))
+                (lead::findings(summary))
+                (lead::notes(summary))
+                @for picture in death_pictures { (charts(run, picture)) }
+                @if let Some(failure) = death { (lead::failure_details(failure, FAILURE_ROWS)) }
             }
         }
+        @if !has_died || !overview.0.is_empty() {
+            section {
+                @if !has_died {
+                    @if summary.exit.is_none() && summary.source == Source::Status {
+                        p.alert.quiet { b { "Ended: " } (run.ending()) "." }
+                    }
+                    (lead::findings(summary))
+                    (lead::notes(summary))
+                }
+                (overview)
+            }
+        }
+        @if let Some(failure) = summary.earlier_failure() { (earlier_failure(summary, failure)) }
+        @for tables in stages(summary) { (scope_section(tables)) }
         @if summary.steps.len() > 1 {
             section { div.pair { (steps::chart("Steps", &summary.steps)) (last_steps(summary)) } }
         }
     };
-    document(&summary.title(), aside, main, None)
+    let page = Page {
+        title: summary.title(),
+        banner: None,
+        header: header(run),
+        main,
+        script: None,
+    };
+    page.into_string()
+}
+
+fn header(run: &Run) -> Markup {
+    let summary = &run.summary;
+    let is_alive = summary.source == Source::Status && !run.is_copy;
+    html! {
+        span { (summary.title()) } " "
+        @match &summary.exit {
+            Some(exit) => span.chip.bad[exit.is_bad()] { (exit.verdict()) },
+            None => span.chip.warn { @if is_alive { "was running" } @else { "ending unknown" } },
+        }
+        " "
+        small.push {
+            (plain(&summary.program))
+            @if let Some(device) = &summary.device { " on " (device.sentence()) }
+            @if let Some(identity) = summary.identity() { " · trainer " (identity) }
+        }
+    }
+}
+
+fn charts(run: &Run, picture: &Picture) -> Markup {
+    html! {
+        (timeline::chart(picture, &run.names))
+        @if let Some(totals) = &run.summary.chunks { (lanes::chart(picture, &run.names, totals)) }
+    }
+}
+
+/// What a status has in the place of a recording's charts.
+fn status_only(run: &Run) -> Markup {
+    let summary = &run.summary;
+    let has_moment = summary
+        .fatal_failure()
+        .is_some_and(|it| it.moment.is_some());
+    html! {
+        @if let Some(last) = summary.last.filter(|_| !has_moment) {
+            @let segments = segments(&last, None, &[]);
+            @let title = format!("The last reading was {}", bytes(last.total()));
+            @let scale = summary.highest_bytes.unwrap_or(0).max(last.total());
+            (figure(&title, "", html! { (bar(&segments, scale)) (legend(&segments)) }))
+        }
+        @if let (Some(map), Some(totals)) = (&run.chunk_map, &summary.chunks) {
+            (chunks::map(map, totals))
+        }
+        @if summary.source == Source::Status {
+            p.note {
+                "A status holds no events. For memory over time, start the trainer with "
+                code { "HIGHWATER_RECORD=run.jsonl" } " and report on that file."
+            }
+        }
+    }
+}
+
+fn earlier_failure(summary: &Summary, failure: &Failure) -> Markup {
+    html! {
+        @if let Some(moment) = &failure.moment {
+            section {
+                h2 { "The last failure: " (lead::refusal(&failure.ending)) }
+                (lead::held(summary, moment))
+                (lead::failure_details(failure, FAILURE_ROWS))
+            }
+        }
+    }
+}
+
+/// The tables of the step that the job died in, of the peak, and of a step if neither has one.
+fn stages(summary: &Summary) -> Vec<&Tables> {
+    let failed = summary.fatal_failure().and_then(|it| it.tables.as_ref());
+    let latest = summary.latest_step.as_ref().map(|step| &step.tables);
+    let latest = latest.filter(|_| summary.tables.stage.step.is_none());
+    let mut stages: Vec<_> = [failed, Some(&summary.tables), latest]
+        .into_iter()
+        .flatten()
+        .collect();
+    stages.dedup_by_key(|tables| tables.stage);
+    stages.retain(|tables| tables.rows().next().is_some());
+    stages
+}
+
+fn scope_section(tables: &Tables) -> Markup {
+    html! {
+        section {
+            (flame::chart(tables))
+            div.pair {
+                (scopes::ranking(tables, Share::Growth, TOP_ROWS))
+                (scopes::ranking(tables, Share::Retained, TOP_ROWS))
+            }
+            (tree::figures(tables))
+        }
+    }
 }
 
 fn last_steps(summary: &Summary) -> Markup {
@@ -92,59 +179,5 @@ fn last_steps(summary: &Summary) -> Markup {
             }
         }
     };
-    figure("The last steps", "", table)
-}
-
-/// A picture as wide as the page.
-fn wide(height: f64, label: &str, content: Markup) -> Markup {
-    html! {
-        div.wide {
-            svg viewBox={ "0 0 " (WIDTH) " " (px(height)) } role="img" aria-label=(label) { (content) }
-        }
-    }
-}
-
-/// A box with a tooltip, and the first of `labels` that fits in it.
-struct Tile<'a> {
-    x: f64,
-    y: f64,
-    width: f64,
-    class: &'a str,
-}
-
-impl Tile<'_> {
-    const HEIGHT: f64 = 19.0;
-
-    fn rect(&self, tooltip: Option<&str>) -> Markup {
-        html! {
-            rect class=(self.class) x=(px(self.x)) y=(px(self.y)) width=(px(self.width))
-                height=(Self::HEIGHT) rx="2" { @if let Some(text) = tooltip { title { (text) } } }
-        }
-    }
-
-    fn draw(&self, labels: &[&str], tooltip: &str) -> Markup {
-        let room = ((self.width - 3.0) / CHARACTER) as usize;
-        let fitting = labels.iter().find(|label| label.chars().count() <= room);
-        let label = match (fitting, labels.last()) {
-            (Some(label), _) => Some(label.to_string()),
-            (None, Some(label)) if room >= 6 => Some(shorten(label, room)),
-            _ => None,
-        };
-        html! {
-            (self.rect(Some(tooltip)))
-            @if let Some(label) = label {
-                text.middle x=(px(self.x + self.width / 2.0)) y=(px(self.y + 13.5)) { (label) }
-            }
-        }
-    }
-}
-
-/// A name for a narrow box: a phase's short form, or the last part of a path.
-fn brief(name: &str) -> &str {
-    match name {
-        "forward" => "fwd",
-        "backward" => "bwd",
-        "optimizer" => "opt",
-        path => path.rsplit('.').next().unwrap_or(path),
-    }
+    figure("The last steps in the file", "", table)
 }

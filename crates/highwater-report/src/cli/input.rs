@@ -1,4 +1,4 @@
-//! Opening whatever the user names, and saying why when it can't be read.
+//! Opens the file or folder that the user names, and says why if it can't be read.
 
 use crate::summary::Summary;
 use crate::text::{bytes, count, plain};
@@ -7,47 +7,65 @@ use highwater_status::recording::{Event, Header, Reader};
 use highwater_status::{ReadError, Status, directory};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Enough for a recording's header, which tells the two kinds of file apart.
 const HEAD_BYTES: u64 = 64 << 10;
-pub const STATUS_FILE: &str = "status.json";
+const STATUS_FILE: &str = "status.json";
 const MAX_LISTED: usize = 20;
 
-pub enum Input {
+pub struct Input {
+    /// The file's name, for messages.
+    pub name: String,
+    pub file: PathBuf,
+    /// The trainer's folder, if the file is a status that was read with the rest of that folder.
+    pub folder: Option<PathBuf>,
+    pub content: Content,
+}
+
+pub enum Content {
     Recording(Recording),
     Status(Box<Status>),
 }
 
-/// A recording that is read once, front to back, so a pipe does as well as a file.
+/// A recording that is read once, front to back, so that a pipe does as well as a file.
 pub struct Recording {
     pub name: String,
     reader: Box<Reader<Box<dyn BufRead>>>,
 }
 
-/// A path for a message.
+/// A path as a message shows it.
 pub fn label(path: &Path) -> String {
     plain(&path.to_string_lossy())
 }
 
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
-        let fail = |error: ReadError| explain(&label(path), &error);
         if path.is_dir() {
             return Self::open_folder(path);
         }
-        // Only its folder can tell that a status file's trainer was killed.
-        if path.ends_with(STATUS_FILE)
-            && let Ok(file) = path.canonicalize()
-            && file.ends_with(STATUS_FILE)
-            && let Some(Ok(status)) = file.parent().map(directory::read)
-        {
-            return Ok(Self::Status(Box::new(status)));
-        }
-        Self::open_file(path).map_err(fail)
+        let name = label(path);
+        let (folder, content) = match Self::read_with_folder(path) {
+            Some((folder, status)) => (Some(folder), Content::Status(Box::new(status))),
+            None => (None, Self::read_file(path).map_err(|e| explain(&name, &e))?),
+        };
+        let file = path.to_owned();
+        Ok(Self {
+            name,
+            file,
+            folder,
+            content,
+        })
     }
 
-    fn open_file(path: &Path) -> Result<Self, ReadError> {
+    /// Only a status file's folder can tell that its trainer was killed.
+    fn read_with_folder(path: &Path) -> Option<(PathBuf, Status)> {
+        let file = path.canonicalize().ok()?;
+        let folder = file.parent().filter(|_| file.ends_with(STATUS_FILE))?;
+        Some((folder.to_owned(), directory::read(folder).ok()?))
+    }
+
+    fn read_file(path: &Path) -> Result<Content, ReadError> {
         let mut file = File::open(path)?;
         let mut head = Vec::new();
         (&mut file).take(HEAD_BYTES).read_to_end(&mut head)?;
@@ -56,7 +74,7 @@ impl Input {
         if !is_status {
             let source: Box<dyn BufRead> =
                 Box::new(BufReader::with_capacity(HEAD_BYTES as usize, whole));
-            return Ok(Self::Recording(Recording {
+            return Ok(Content::Recording(Recording {
                 name: label(path),
                 reader: Box::new(Reader::new(source)?),
             }));
@@ -69,7 +87,7 @@ impl Input {
                 let text = format!("it is no recording, and past a status file's limit of {limit}");
                 Err(io::Error::other(text).into())
             }
-            status => Ok(Self::Status(Box::new(status?))),
+            status => Ok(Content::Status(Box::new(status?))),
         }
     }
 
@@ -84,7 +102,7 @@ impl Input {
             .filter_map(|folder| {
                 let (written_at, what) = match directory::read(&folder) {
                     Ok(status) => (status.written_at, describe(&status)),
-                    // Left out, it would let another job pass for the only one.
+                    // If this folder were left out, another job could pass for the only one.
                     Err(error) if folder.join(STATUS_FILE).is_file() => {
                         (f64::INFINITY, plain(&error.to_string()))
                     }
@@ -101,7 +119,7 @@ impl Input {
             ),
             [(_, _, only)] => Self::open(&only.join(STATUS_FILE)),
             several => {
-                let line = |(_, what, folder): &(f64, String, std::path::PathBuf)| {
+                let line = |(_, what, folder): &(f64, String, PathBuf)| {
                     format!("\n  {}  {what}", label(folder))
                 };
                 let lines: String = several.iter().take(MAX_LISTED).map(line).collect();
@@ -114,7 +132,10 @@ impl Input {
 
 fn describe(status: &Status) -> String {
     let summary = Summary::of_status(status, 0);
-    let state = summary.exit.as_ref().map_or("running", |end| end.verdict());
+    let state = summary
+        .exit
+        .as_ref()
+        .map_or("running".into(), |end| end.verdict());
     let steps = count(status.steps, "step");
     format!("{}: {state}, {steps}", summary.title())
 }

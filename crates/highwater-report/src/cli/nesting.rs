@@ -1,31 +1,32 @@
 //! Which regions are open on each thread of a recording, and what they are called.
 //!
-//! Events can be missing, so an end may have no beginning, and a beginning no end.
+//! Events can be missing, so a region's end may have no beginning, and its beginning no end.
 
-use crate::summary::Whereabouts;
+use crate::summary::{Position, Stage, place_name};
 use anyhow::{Result, ensure};
 use highwater_status::Phase;
 use highwater_status::recording::{Enter, Leave, Name, Region};
 use std::collections::HashMap;
 
-/// Over all threads. It bounds the search for an end's beginning.
+/// The most regions that are open on all threads. It bounds the search for an end's beginning.
 const MAX_OPEN: usize = 4096;
 
+/// Tells a step, a phase or a scope from the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct RegionKey {
     pub region: Region,
     pub phase: Phase,
     pub scope: Option<u32>,
 }
 
-impl Key {
+impl RegionKey {
     pub const STEP: Self = Self {
         region: Region::Step,
         phase: Phase::Other,
         scope: None,
     };
 
-    fn new(region: Region, phase: Phase, scope: Option<u32>) -> Self {
+    pub fn new(region: Region, phase: Phase, scope: Option<u32>) -> Self {
         match region {
             Region::Step => Self::STEP,
             _ => Self {
@@ -37,59 +38,73 @@ impl Key {
     }
 }
 
-impl From<&Enter> for Key {
+impl From<&Enter> for RegionKey {
     fn from(enter: &Enter) -> Self {
         Self::new(enter.region, enter.phase, enter.scope)
     }
 }
 
-impl From<&Leave> for Key {
+impl From<&Leave> for RegionKey {
     fn from(leave: &Leave) -> Self {
         Self::new(leave.region, leave.phase, leave.scope)
     }
 }
 
+/// A region that has begun, with whatever its reader keeps about it.
 #[derive(Clone, Copy)]
-pub struct Open {
+pub struct OpenRegion<T> {
     pub thread: u32,
-    pub key: Key,
+    pub key: RegionKey,
     pub since: u64,
+    pub state: T,
 }
 
 /// The open regions of all threads, oldest first.
-#[derive(Default)]
-pub struct Nesting(Vec<Open>);
+pub struct Nesting<T>(Vec<OpenRegion<T>>);
 
-impl Nesting {
-    pub fn enter(&mut self, open: Open, file: &str) -> Result<()> {
+impl<T> Default for Nesting<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Copy> Nesting<T> {
+    pub fn enter(&mut self, region: OpenRegion<T>, file: &str) -> Result<()> {
         ensure!(
             self.0.len() < MAX_OPEN,
             "{file}: it has more scopes open at once than the limit of {MAX_OPEN}"
         );
-        self.0.push(open);
+        self.0.push(region);
         Ok(())
     }
 
-    /// Closes a thread's innermost region with this key, and all of the thread's inside it.
-    /// Gives its start and how many were closed, unless it wasn't open.
-    pub fn leave(&mut self, thread: u32, key: Key) -> Option<(u64, usize)> {
-        let is_it = |open: &Open| open.thread == thread && open.key == key;
-        let found = self.0.iter().rposition(is_it)?;
-        let since = self.0[found].since;
+    /// Closes a thread's innermost region with this key, and the thread's regions inside it.
+    /// If the region was open, it gives the region and the number that were closed.
+    pub fn leave(&mut self, thread: u32, key: RegionKey) -> Option<(OpenRegion<T>, usize)> {
+        let found = self.position(thread, key)?;
+        let region = self.0[found];
         let closed = self.0.extract_if(found.., |open| open.thread == thread);
-        Some((since, closed.count()))
+        Some((region, closed.count()))
     }
 
-    /// Where the tracker books a peak: threads share a device, so the region opened last.
-    pub fn newest(&self) -> Option<Key> {
-        self.0.last().map(|open| open.key)
+    pub fn is_open(&self, thread: u32, key: RegionKey) -> bool {
+        self.position(thread, key).is_some()
     }
 
-    pub fn open(&self) -> &[Open] {
+    fn position(&self, thread: u32, key: RegionKey) -> Option<usize> {
+        (self.0.iter()).rposition(|open| open.thread == thread && open.key == key)
+    }
+
+    pub fn innermost(&mut self, thread: u32) -> Option<&mut OpenRegion<T>> {
+        self.0.iter_mut().rfind(|open| open.thread == thread)
+    }
+
+    pub fn all(&self) -> &[OpenRegion<T>] {
         &self.0
     }
 }
 
+/// The paths of a recording's scopes.
 #[derive(Default)]
 pub struct Names(HashMap<u32, Name>);
 
@@ -98,20 +113,40 @@ impl Names {
         self.0.insert(name.id, name);
     }
 
-    pub fn path(&self, key: Key) -> Option<String> {
+    pub fn path(&self, key: RegionKey) -> Option<String> {
         let id = key.scope?;
         let name = self.0.get(&id);
         Some(name.map_or_else(|| format!("(scope {id})"), |name| name.path.clone()))
     }
 
-    pub fn depth(&self, key: Key) -> u32 {
+    pub fn depth(&self, key: RegionKey) -> u32 {
         let name = key.scope.and_then(|id| self.0.get(&id));
         name.map_or(0, |name| name.depth)
     }
 
-    pub fn whereabouts(&self, step: Option<u64>, key: Key) -> Whereabouts {
-        Whereabouts {
-            step,
+    /// The path of the outermost scope around this one, or its own.
+    pub fn outermost(&self, key: RegionKey) -> Option<String> {
+        let path = self.path(key)?;
+        let encloses = |name: &&Name| {
+            let rest = path.strip_prefix(&name.path);
+            name.depth == 0 && rest.is_some_and(|rest| rest.starts_with('.'))
+        };
+        let outer = self
+            .0
+            .values()
+            .filter(encloses)
+            .max_by_key(|name| name.path.len());
+        Some(outer.map_or_else(|| path.clone(), |name| name.path.clone()))
+    }
+
+    /// The phase and the scope in words, such as `forward attn`.
+    pub fn describe(&self, key: RegionKey) -> Option<String> {
+        place_name(Some(key.phase), self.path(key).as_deref())
+    }
+
+    pub fn position(&self, stage: Stage, key: RegionKey) -> Position {
+        Position {
+            stage,
             phase: Some(key.phase),
             scope: self.path(key),
         }

@@ -1,14 +1,14 @@
-//! Where results go.
+//! Writes results to a file or to standard output.
 
-use super::input::{STATUS_FILE, label};
+use super::input::{Input, label};
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-/// The version of both JSON outputs.
+/// The version of the JSON outputs.
 const JSON_VERSION: u64 = 1;
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -21,21 +21,44 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     }
 }
 
-/// Writes to `path`, unless that would destroy `input`.
-pub fn save(
-    path: &Path,
-    input: &Path,
-    write: impl FnOnce(&mut dyn Write) -> Result<()>,
-) -> Result<()> {
+/// Refuses an output that would replace the input, or any other file in the input's folder.
+/// A page or a trace that an earlier command wrote there may be replaced.
+pub fn ensure_spares(path: &Path, input: &Input) -> Result<()> {
+    let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
+    let Some(output) = identity(path) else {
+        return Ok(());
+    };
+    let name = label(path);
+    if identity(&input.file) == Some(output) {
+        bail!("{name} is the input: give -o another name");
+    }
+    let entries = input
+        .folder
+        .iter()
+        .filter_map(|folder| folder.read_dir().ok());
+    let mut siblings = entries
+        .flatten()
+        .flatten()
+        .map(|entry| identity(&entry.path()));
+    if siblings.any(|sibling| sibling == Some(output)) && !is_earlier_output(path) {
+        bail!("{name} is a file of the input folder: give -o another name");
+    }
+    Ok(())
+}
+
+fn is_earlier_output(path: &Path) -> bool {
+    let mut head = [0; 15];
+    let is_read =
+        path.is_file() && File::open(path).is_ok_and(|mut f| f.read_exact(&mut head).is_ok());
+    is_read && [b"<!DOCTYPE html>", b"{\"traceEvents\":"].contains(&&head)
+}
+
+/// Writes to `path`, or to standard output if that is `-`.
+pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     if path == Path::new("-") {
         return print(write);
     }
     let name = label(path);
-    let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
-    let inputs = [identity(input), identity(&input.join(STATUS_FILE))];
-    if identity(path).is_some_and(|output| inputs.contains(&Some(output))) {
-        bail!("{name} is the input: give -o another name");
-    }
     let file = File::create(path).with_context(|| format!("can't write {name}"))?;
     fill(file, &name, write)
 }

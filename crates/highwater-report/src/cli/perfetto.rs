@@ -1,25 +1,27 @@
 //! `perfetto`: a trace in the JSON format that Perfetto's UI opens, written as the file is read.
 
 mod chunks;
+mod slices;
 mod trace;
 
-use super::input::{Input, Recording};
-use super::nesting::{Key, Names, Nesting, Open};
-use crate::summary::{Ending, Parts, Summary};
+use super::input::{Content, Recording};
+use crate::summary::{Ending, Failure, Finding, Moment, Summary};
+use crate::text::{bytes, plain};
 use anyhow::Result;
 use chunks::ChunkTracks;
 use highwater_status::Status;
-use highwater_status::recording::{Enter, Event, Leave, Sample};
+use highwater_status::recording::{Event, Period};
+use slices::Slices;
 use std::io::{self, Write};
 use trace::{Arg, Counter, Trace, Track};
 
-pub fn write(out: &mut dyn Write, input: Input) -> Result<()> {
+pub fn write(out: &mut dyn Write, content: Content) -> Result<()> {
     let mut trace = Trace::new(out)?;
-    let result = match input {
-        Input::Recording(recording) => of_recording(&mut trace, recording),
-        Input::Status(status) => Ok(of_status(&mut trace, &status)?),
+    let result = match content {
+        Content::Recording(recording) => of_recording(&mut trace, recording),
+        Content::Status(status) => Ok(of_status(&mut trace, &status)?),
     };
-    // Also after a damaged line, so that what came before it opens.
+    // The trace is also closed after a damaged line, so that what came before that line opens.
     trace.finish()?;
     result
 }
@@ -27,9 +29,12 @@ pub fn write(out: &mut dyn Write, input: Input) -> Result<()> {
 /// A status has only its recent steps, which are laid end to end.
 fn of_status(trace: &mut Trace, status: &Status) -> io::Result<()> {
     let summary = Summary::of_status(status, 0);
-    trace.name_process(Track::thread(0), &summary.title())?;
-    let mut t = 0u64;
+    let (track, mut t) = (Track::thread(0), 0u64);
+    trace.name_process(track, &summary.title())?;
+    let peak_step = summary.peak.as_ref().and_then(|peak| peak.at.stage.step);
+    let mut peak_time = None;
     for step in &status.recent_steps {
+        peak_time = peak_time.or((Some(step.step) == peak_step).then_some(t));
         trace.count(t, Counter::Peak, step.peak)?;
         trace.count(t, Counter::Model, step.peak_model)?;
         trace.count(
@@ -37,140 +42,108 @@ fn of_status(trace: &mut Trace, status: &Status) -> io::Result<()> {
             Counter::NonModel,
             step.peak.saturating_sub(step.peak_model),
         )?;
-        trace.begin(Track::thread(0), t, &format!("step {}", step.step))?;
+        trace.begin(track, t, &format!("step {}", step.step))?;
         t = t.saturating_add((step.seconds * 1e9) as u64);
-        trace.end(
-            Track::thread(0),
-            t,
-            &[("memory.peak_bytes", Arg::Number(step.peak))],
-        )?;
+        trace.end(track, t, &[("memory.peak_bytes", Arg::Number(step.peak))])?;
         trace.count(t, Counter::Allocated, step.end)?;
     }
-    summary
-        .exit
-        .map_or(Ok(()), |exit| trace.mark(t, &exit.sentence()))
+    if let Some(peak) = &summary.peak {
+        mark_peak(trace, peak_time.unwrap_or(t), peak)?;
+    }
+    if let Some(failure) = summary.failure.as_ref().filter(|it| it.moment.is_some()) {
+        mark_failure(trace, t, failure)?;
+    }
+    mark_findings(trace, t, &summary.findings)?;
+    (summary.exit).map_or(Ok(()), |exit| trace.mark(t, &exit.sentence(), &[]))
 }
 
 fn of_recording(trace: &mut Trace, mut recording: Recording) -> Result<()> {
-    let header = recording.header();
-    let summary = Summary {
-        run: header.run.clone(),
-        rank: header.rank,
-        world_size: header.world_size,
-        ..Summary::default()
-    };
-    trace.name_process(Track::thread(0), &summary.title())?;
-    let mut chunks = ChunkTracks::new(&summary.title());
-    let mut regions = Regions::default();
+    let title = Summary::of_header(recording.header()).title();
+    trace.name_process(Track::thread(0), &title)?;
+    let mut chunks = ChunkTracks::new(&title);
+    let mut slices = Slices::default();
+    let (mut worst, mut findings) = (None, Vec::new());
     while let Some(event) = recording.next_event()? {
+        let now = slices.now;
         match event {
-            Event::Name(name) => regions.names.add(name),
-            Event::Enter(enter) => regions.enter(trace, &enter, &recording.name)?,
-            Event::Leave(leave) => regions.leave(trace, &leave)?,
-            Event::Ledger(ledger) => regions.sample(trace, ledger.t, Some(ledger.memory))?,
-            Event::Period(period) => {
-                let facts = [
-                    ("index", Arg::Number(period.index.into())),
-                    ("scope", Arg::Text(&period.scope)),
-                    ("phase", Arg::Text(period.phase.as_str())),
-                    ("memory.peak_bytes", Arg::Number(period.peak)),
-                    ("memory.model_bytes", Arg::Number(period.model)),
-                    ("memory.non_model_peak_bytes", Arg::Number(period.non_model)),
-                ];
-                trace.period(period.t, &facts)?;
+            Event::Name(name) => slices.names.add(name),
+            Event::Enter(enter) | Event::EnterOutside(enter) => {
+                slices.enter(trace, &enter, &recording.name)?;
             }
+            Event::Leave(leave) | Event::LeaveOutside(leave) => slices.leave(trace, &leave)?,
+            Event::Ledger(ledger) | Event::LedgerOutside(ledger) => {
+                slices.sample(trace, ledger.t, Some(ledger.memory))?;
+            }
+            Event::Period(period) => mark_period(trace, &period)?,
             Event::Chunk(chunk) => chunks.add(trace, &chunk)?,
-            Event::Dropped(events) => {
-                trace.mark(regions.now, &format!("{events} events dropped"))?
-            }
-            Event::End(exit) => trace.mark(regions.now, &Ending::from(&exit).sentence())?,
+            Event::Worst(moment) => worst = Some(moment),
+            Event::Failure(failure) => mark_failure(trace, now, &Failure::from(&*failure))?,
+            Event::Totals(totals) => findings = totals.findings,
+            Event::Dropped(events) => trace.mark(now, &format!("{events} events dropped"), &[])?,
+            Event::End(exit) => trace.mark(now, &Ending::from(&exit).sentence(), &[])?,
             _ => {}
         }
     }
-    chunks.finish(trace, regions.now)?;
+    let ((highest, highest_at), now) = (slices.highest, slices.now);
+    if let Some(worst) = worst.filter(|worst| worst.allocated >= highest) {
+        let t = if worst.allocated == highest {
+            highest_at
+        } else {
+            now
+        };
+        mark_peak(trace, t, &Moment::from(&*worst))?;
+    }
+    mark_findings(trace, now, &Finding::list(&findings))?;
+    chunks.finish(trace, now)?;
     if recording.is_cut_short() {
-        trace.mark(regions.now, "the recording is cut short here")?;
+        trace.mark(now, "the recording is cut short here", &[])?;
         let name = recording.name;
         eprintln!("highwater-report: {name} is cut short. The trace holds all before the cut");
     }
     Ok(())
 }
 
-#[derive(Default)]
-struct Regions {
-    names: Names,
-    nesting: Nesting,
-    now: u64,
-    sampled_at: Option<u64>,
+fn mark_period(trace: &mut Trace, period: &Period) -> io::Result<()> {
+    let facts = [
+        ("index", Arg::Number(period.index.into())),
+        ("scope", Arg::Text(&period.scope)),
+        ("phase", Arg::Text(period.phase.as_str())),
+        ("memory.peak_bytes", Arg::Number(period.peak)),
+        ("memory.model_bytes", Arg::Number(period.model)),
+        ("memory.non_model_peak_bytes", Arg::Number(period.non_model)),
+    ];
+    trace.period(period.t, &facts)
 }
 
-impl Regions {
-    fn sample(&mut self, trace: &mut Trace, t: u64, sample: Option<Sample>) -> io::Result<()> {
-        self.now = self.now.max(t);
-        let Some(sample) = sample else { return Ok(()) };
-        // A counter holds its value onwards, and a sample's peak lies behind it.
-        if let Some(before) = self.sampled_at.replace(self.now) {
-            trace.count(before, Counter::Peak, sample.peak.max(sample.allocated))?;
-        }
-        let parts = Parts::new(sample.allocated, sample.model);
-        trace.count(self.now, Counter::Allocated, sample.allocated)?;
-        trace.count(self.now, Counter::Model, parts.model())?;
-        trace.count(self.now, Counter::NonModel, parts.non_model)
-    }
+fn mark_peak(trace: &mut Trace, t: u64, peak: &Moment) -> io::Result<()> {
+    let name = format!("peak of the run: {}{}", bytes(peak.bytes), peak.at.suffix());
+    mark_moment(trace, t, &name, peak, None)
+}
 
-    fn begin(&self, trace: &mut Trace, thread: u32, key: Key, step: u64) -> io::Result<()> {
-        let name = match key {
-            Key::STEP => format!("step {step}"),
-            _ => self
-                .names
-                .whereabouts(None, key)
-                .name()
-                .unwrap_or_else(|| "other".into()),
-        };
-        trace.begin(Track::thread(thread), self.now, &name)
-    }
+fn mark_failure(trace: &mut Trace, t: u64, failure: &Failure) -> io::Result<()> {
+    let name = format!("failure: {}", failure.ending.sentence());
+    let moment = failure.moment.clone().unwrap_or_default();
+    mark_moment(trace, t, &name, &moment, failure.ending.requested_bytes)
+}
 
-    fn enter(&mut self, trace: &mut Trace, enter: &Enter, file: &str) -> Result<()> {
-        let (key, thread) = (Key::from(enter), enter.thread);
-        if key == Key::STEP {
-            // A step that is still open has lost its end.
-            let lost = self.nesting.leave(thread, key);
-            for _ in 0..lost.map_or(0, |(_, closed)| closed) {
-                trace.end(Track::thread(thread), self.now, &[])?;
-            }
-        }
-        self.sample(trace, enter.t, enter.memory)?;
-        let since = self.now;
-        self.nesting.enter(Open { thread, key, since }, file)?;
-        Ok(self.begin(trace, thread, key, enter.step)?)
-    }
+fn mark_moment(
+    trace: &mut Trace,
+    t: u64,
+    name: &str,
+    moment: &Moment,
+    requested: Option<u64>,
+) -> io::Result<()> {
+    let tags = moment.tag_list();
+    let mut facts = vec![("memory.allocated_bytes", Arg::Number(moment.bytes))];
+    facts.extend(requested.map(|size| ("memory.requested_bytes", Arg::Number(size))));
+    facts.extend(tags.as_deref().map(|tags| ("tags", Arg::Text(tags))));
+    trace.mark(t, name, &facts)
+}
 
-    fn leave(&mut self, trace: &mut Trace, leave: &Leave) -> io::Result<()> {
-        let (key, track) = (Key::from(leave), Track::thread(leave.thread));
-        self.sample(trace, leave.t, leave.memory)?;
-        let (_, closed) = self.nesting.leave(leave.thread, key).unwrap_or_default();
-        if closed == 0 {
-            self.begin(trace, leave.thread, key, leave.step)?;
-        }
-        for _ in 1..closed {
-            trace.end(track, self.now, &[])?;
-        }
-        let figures = leave.memory.map(|memory| {
-            [
-                ("memory.start_bytes", leave.start),
-                ("memory.end_bytes", memory.allocated),
-                ("memory.peak_bytes", leave.peak),
-                ("memory.model_bytes", memory.model.total()),
-                ("memory.non_model_peak_bytes", leave.non_model_peak),
-            ]
-        });
-        let figures = figures
-            .into_iter()
-            .flatten()
-            .map(|(name, n)| (name, Arg::Number(n)));
-        let failure = leave
-            .failure
-            .map(|why| ("failure", Arg::Text(why.as_str())));
-        trace.end(track, self.now, &figures.chain(failure).collect::<Vec<_>>())
-    }
+fn mark_findings(trace: &mut Trace, t: u64, findings: &[Finding]) -> io::Result<()> {
+    findings.iter().try_for_each(|finding| {
+        let (text, cure) = (finding.sentence(), plain(&finding.cure));
+        let facts = [("text", Arg::Text(&text)), ("cure", Arg::Text(&cure))];
+        trace.mark(t, &format!("finding: {}", finding.kind), &facts)
+    })
 }

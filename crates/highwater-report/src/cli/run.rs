@@ -1,88 +1,74 @@
 //! All that is kept of one file.
 
-use super::input::{Input, label};
 use super::nesting::Names;
-use super::replay::{Picture, replay};
-use crate::summary::{PhaseRow, ScopeRow, Source, Summary};
-use anyhow::{Result, bail};
-use highwater_status::{ChunkStatus, DeviceId, Status};
-use std::path::Path;
+use super::picture::Picture;
+use crate::summary::{ScopeRow, Source, Summary, Tables};
+use crate::text::date;
+use highwater_status::{ChunkStatus, Status};
 
+#[derive(Default)]
 pub struct Run {
     pub summary: Summary,
-    /// The summary's step, and then the step that failed, if that is another.
+    /// The summaries of a status's other devices.
+    pub other_devices: Vec<Summary>,
+    /// Charts of a recording's peak, of its failure, and of a step if neither lies in one.
     pub pictures: Vec<Picture>,
-    /// The highest figures over the finished steps; with step 0 only if there is no other.
+    pub names: Names,
+    pub chunk_map: Option<ChunkStatus>,
+    pub highest: HighestRows,
+    /// Whether threads ran steps at once.
+    pub steps_overlap: bool,
+    /// Whether a status was read without its folder, which alone can tell of a kill.
+    pub is_copy: bool,
+}
+
+/// The highest figures that each phase and scope reached in the run. `diff` compares them.
+#[derive(Default)]
+pub struct HighestRows {
+    /// Over the finished steps. Step 0 counts only if there is no other.
     pub usual: Tables,
-    /// The figures of step 0, where `usual` leaves them out.
+    /// The figures of step 0, if `usual` leaves them out.
     pub warm_up: Option<Tables>,
     /// The figures that a scope reached in two of `usual`'s steps, if there are two.
     pub recurring: Option<Vec<ScopeRow>>,
-    pub steps_overlap: bool,
-    pub chunk_map: Option<ChunkStatus>,
-    pub names: Names,
-}
-
-pub struct Tables {
-    pub phases: Vec<PhaseRow>,
-    pub scopes: Vec<ScopeRow>,
+    /// Over loading, evaluation and all else that ran outside steps.
+    pub outside_steps: Tables,
 }
 
 impl Run {
-    pub fn read(path: &Path, step: Option<u64>, device: Option<DeviceId>) -> Result<Self> {
-        let (run, devices) = match Input::open(path)? {
-            Input::Recording(recording) => {
-                let run = replay(recording, step)?;
-                let devices = run.summary.device.iter().map(|d| d.name).collect();
-                (run, devices)
-            }
-            Input::Status(status) => {
-                let devices: Vec<_> = status.devices.iter().map(|d| d.device).collect();
-                let index = devices.iter().position(|&each| Some(each) == device);
-                (Self::of_status(*status, index.unwrap_or(0)), devices)
-            }
-        };
-        let name = label(path);
-        if let Some(device) = device.filter(|device| !devices.contains(device)) {
-            let known = list(devices.iter());
-            bail!("{name} has no figures for {device}. Its devices: {known}");
+    /// How the job ended, or why the file can't tell.
+    pub fn ending(&self) -> String {
+        let written = self.summary.written_at.and_then(date);
+        let written = written.map_or(String::new(), |date| format!(" ({date})"));
+        match (&self.summary.exit, self.summary.source) {
+            (Some(exit), _) => exit.sentence(),
+            (None, Source::Recording) => "unknown: the recording is cut short".into(),
+            (None, Source::Status) if self.is_copy => format!(
+                "not yet when this status was written{written}. The job may have been killed \
+                 since: only the trainer's whole folder can tell"
+            ),
+            (None, Source::Status) => format!("not yet: it was still running{written}"),
         }
-        if let Some(step) = step.filter(|&step| run.summary.step != Some(step)) {
-            let known = match run.summary.source {
-                Source::Status => list(run.summary.step.iter()),
-                _ => list(run.summary.steps.iter().map(|each| each.step)),
-            };
-            bail!(
-                "{name} has no detail of step {step}. Its steps: {known}. \
-                 HIGHWATER_RECORD_STEPS sets how many a recording holds"
-            );
-        }
-        Ok(run)
     }
 
-    fn of_status(status: Status, device: usize) -> Self {
-        let summary = Summary::of_status(&status, device);
+    /// The run on the device at this index of `status.devices`.
+    pub fn of_status(status: Status, index: usize) -> Self {
+        let summary = Summary::of_status(&status, index);
+        let others = (0..status.devices.len()).filter(|&other| other != index);
+        let latest = summary.latest_step.as_ref().map(|step| step.tables.clone());
+        let is_outside = summary.tables.stage.steps_before.is_some();
         Self {
-            pictures: Vec::new(),
-            usual: Tables {
-                phases: summary.phases.clone(),
-                scopes: summary.scopes.clone(),
+            other_devices: others
+                .map(|other| Summary::of_status(&status, other))
+                .collect(),
+            highest: HighestRows {
+                usual: latest.unwrap_or_default(),
+                outside_steps: (is_outside.then(|| summary.tables.clone())).unwrap_or_default(),
+                ..HighestRows::default()
             },
-            warm_up: None,
-            recurring: None,
-            steps_overlap: false,
             chunk_map: status.chunks,
-            names: Names::default(),
             summary,
+            ..Self::default()
         }
-    }
-}
-
-fn list(items: impl Iterator<Item = impl ToString>) -> String {
-    let items: Vec<_> = items.map(|item| item.to_string()).collect();
-    match &items[..] {
-        [] => "none".into(),
-        [first, .., last] if items.len() > 10 => format!("{first} … {last}"),
-        _ => items.join(", "),
     }
 }

@@ -1,9 +1,9 @@
 //! Values over time, in bounded memory.
 
-/// Finer than a picture is wide.
+/// How many slices a long series is merged down to. That is more than a picture can show.
 const RESOLUTION: usize = 1024;
 
-/// Of two neighbours too narrow to tell apart, the weightier is kept.
+/// When two neighbouring slices are merged, the value with the greater weight is kept.
 pub trait Weight: Copy {
     fn weight(&self) -> u64;
 }
@@ -15,7 +15,8 @@ pub struct Slice<T> {
     pub value: T,
 }
 
-/// Slices in order of time, none overlapping.
+/// Slices in order of time, which don't overlap.
+#[derive(Clone)]
 pub struct Series<T>(Vec<Slice<T>>);
 
 impl<T> Default for Series<T> {

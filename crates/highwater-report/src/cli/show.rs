@@ -1,137 +1,83 @@
-//! `show`: a summary for the terminal. Names come last in a row, so that no name breaks a column.
+//! `show`: a summary for the terminal.
 
-use crate::draw::bar::segments;
-use crate::summary::{Parts, ScopeRow, Source, Summary};
-use crate::text::{bytes, change, duration, fraction, percent, plain};
+mod head;
+mod tables;
+
+use super::run::Run;
+use crate::summary::{Failure, Moment, Share, Summary, Tables};
+use crate::text::bytes;
 use anyhow::Result;
-use highwater_status::Phase;
 use std::io::Write;
 
-const MAX_STEPS: usize = 10;
-const BAR_WIDTH: f64 = 30.0;
+/// A failed step lists at least this many of its scopes, so that a model's layers all fit.
+const MIN_PROGRESS_ROWS: usize = 40;
 
-pub fn write(out: &mut dyn Write, summary: &Summary, top: usize) -> Result<()> {
-    for (label, text) in head(summary) {
+/// `found_in` is the folder that was chosen for a user who named none.
+pub fn write(out: &mut dyn Write, run: &Run, found_in: Option<&str>, top: usize) -> Result<()> {
+    let summary = &run.summary;
+    for (label, text) in head::lines(run, found_in) {
         writeln!(out, "{label:<8}{text}")?;
     }
-    if let Some(made_of) = summary.peak.as_ref().and_then(|peak| peak.parts) {
-        parts(out, "The peak was made of", &made_of)?;
+    let death = summary.fatal_failure().filter(|it| it.moment.is_some());
+    if let Some(failure) = death {
+        write_failure(out, summary, failure, top)?;
     }
-    if let Some(last) = &summary.last {
-        let title = format!("The last reading, {}, was made of", bytes(last.total()));
-        parts(out, &title, last)?;
+    if let Some(peak) = summary.peak.as_ref().filter(|_| !summary.failed_at_peak()) {
+        tables::moment(out, "The peak", peak)?;
     }
-    let when = summary.step.map(|step| format!(" in step {step}"));
-    let mut when = when.unwrap_or_default();
-    let evaluates = summary.phases.iter().any(|row| row.phase == Phase::Eval);
-    if evaluates && summary.source == Source::Status && !when.is_empty() {
-        when.push_str(" and the last evaluation");
+    let latest = summary.contrasting_step();
+    if let Some(latest) = latest.filter(|_| summary.peak.iter().any(|it| it.parts.is_none())) {
+        let title = format!("The peak{}", latest.peak.at.stage.suffix());
+        tables::moment(out, &title, &latest.peak)?;
     }
-    if !summary.phases.is_empty() {
-        writeln!(out, "\nPeaks of the phases{when}")?;
-    }
-    for row in &summary.phases {
-        writeln!(out, "  {:>10}  {}", bytes(row.peak_bytes), row.phase)?;
-    }
-    let grew = summary.top_scopes(top, ScopeRow::growth);
-    scopes(out, &format!("grew most{when} (peak minus start)"), &grew)?;
-    let kept = summary.top_scopes(top, ScopeRow::kept);
-    scopes(
-        out,
-        &format!("retained most{when} (end minus start)"),
-        &kept,
-    )?;
-    if summary.scopes_omitted > 0 {
-        let omitted = summary.scopes_omitted;
-        writeln!(
+    if let Some(last) = summary.last.filter(|_| death.is_none()) {
+        let title = format!("The last reading, {},", bytes(last.total()));
+        tables::moment(
             out,
-            "  A status leaves out the smallest scopes: {omitted} here."
+            &title,
+            &Moment::divided(last, None, Default::default()),
         )?;
     }
-    steps(out, summary)
-}
-
-/// The lines that answer the first questions, the most urgent first.
-fn head(summary: &Summary) -> Vec<(&'static str, String)> {
-    let peak = match (&summary.peak, summary.highest_bytes) {
-        (Some(peak), _) => {
-            let share = summary.share_of_capacity(peak.bytes);
-            let share = share.map(|share| format!(" ({share})")).unwrap_or_default();
-            format!("{}{}{share}", bytes(peak.bytes), peak.at.suffix())
-        }
-        (None, Some(highest)) => format!("{}; {}", bytes(highest), summary.no_peak()),
-        (None, None) => format!("unknown: {}", summary.no_peak()),
-    };
-    let ended = match (&summary.exit, summary.source) {
-        (Some(exit), _) => exit.sentence(),
-        (None, Source::Recording) => "unknown: the recording is cut short".into(),
-        (None, Source::Status) => "not yet, when this status was written".into(),
-    };
-    let mut lines = vec![("Peak", peak), ("Ended", ended)];
-    if summary.exit.as_ref().is_some_and(|exit| exit.is_bad()) {
-        lines.reverse();
+    write_rankings(out, &summary.tables, top)?;
+    if let Some(latest) = latest.filter(|_| summary.tables.stage.steps_before.is_some()) {
+        write_rankings(out, &latest.tables, top)?;
     }
-    lines.extend(summary.other_failure().map(|f| ("Failed", f.sentence())));
-    lines.extend(summary.leak().map(|leak| ("Leak?", leak)));
-    let device = summary
-        .device
-        .as_ref()
-        .map(|d| format!(", on {}", d.sentence()));
-    lines.push(("Run", summary.title() + &device.unwrap_or_default()));
-    lines.extend(summary.chunks.map(|chunks| ("Chunks", chunks.sentence())));
-    lines.extend(summary.notes.iter().map(|note| ("Note", note.clone())));
-    lines
+    if let Some(failure) = summary.earlier_failure() {
+        write_failure(out, summary, failure, top)?;
+    }
+    tables::steps(out, &summary.steps)
 }
 
-fn parts(out: &mut dyn Write, title: &str, parts: &Parts) -> Result<()> {
-    writeln!(out, "\n{title}")?;
-    for part in segments(parts).iter().filter(|part| part.bytes > 0) {
-        let bar = "█".repeat((fraction(part.bytes, parts.total()) * BAR_WIDTH).ceil() as usize);
-        let (size, share) = (bytes(part.bytes), percent(part.bytes, parts.total()));
-        writeln!(out, "  {size:>10}  {:<16} {share:>5}  {bar}", part.label)?;
+fn write_failure(
+    out: &mut dyn Write,
+    summary: &Summary,
+    failure: &Failure,
+    top: usize,
+) -> Result<()> {
+    if let Some(moment) = &failure.moment {
+        let share = summary.share_of_capacity(moment.bytes);
+        let share = share.map(|share| format!(" ({share})")).unwrap_or_default();
+        let title = format!("Memory at the failure, {}{share},", bytes(moment.bytes));
+        tables::moment(out, &title, moment)?;
+    }
+    if let Some(rows) = &failure.tables {
+        tables::progress(out, rows, top.max(MIN_PROGRESS_ROWS))?;
+    }
+    if let Some(note) = failure.age_note() {
+        writeln!(out, "\n{note}")?;
     }
     Ok(())
 }
 
-fn scopes(out: &mut dyn Write, title: &str, rows: &[&ScopeRow]) -> Result<()> {
-    if !rows.is_empty() {
-        writeln!(out, "\nScopes that {title}")?;
+fn write_rankings(out: &mut dyn Write, rows: &Tables, top: usize) -> Result<()> {
+    tables::phases(out, rows)?;
+    tables::ranking(out, rows, Share::Growth, top)?;
+    tables::ranking(out, rows, Share::Retained, top)?;
+    if rows.scopes_omitted > 0 {
+        let omitted = rows.scopes_omitted;
         writeln!(
             out,
-            "      growth    retained        peak  phase      scope"
-        )?;
-    }
-    for row in rows {
-        writeln!(
-            out,
-            "  {:>10}  {:>10}  {:>10}  {:<9}  {}",
-            bytes(row.growth_bytes),
-            change(row.retained_bytes),
-            bytes(row.peak_bytes),
-            row.phase,
-            plain(&row.scope)
-        )?;
-    }
-    Ok(())
-}
-
-fn steps(out: &mut dyn Write, summary: &Summary) -> Result<()> {
-    match summary.steps.len() {
-        0 => return Ok(()),
-        1..=MAX_STEPS => writeln!(out, "\nSteps")?,
-        all => writeln!(out, "\nThe last {MAX_STEPS} of {all} steps")?,
-    }
-    writeln!(out, "        step        peak  at its end        time")?;
-    for step in &summary.steps[summary.steps.len().saturating_sub(MAX_STEPS)..] {
-        let cell = |text: Option<String>| text.unwrap_or_else(|| "-".into());
-        writeln!(
-            out,
-            "  {:>10}  {:>10}  {:>10}  {:>10}{}",
-            step.step,
-            cell(step.peak_bytes.map(bytes)),
-            cell(step.end_bytes.map(bytes)),
-            cell(step.seconds.map(duration)),
-            if step.finished { "" } else { "  didn't finish" }
+            "  The trainer left out the smallest scopes: {omitted} here."
         )?;
     }
     Ok(())

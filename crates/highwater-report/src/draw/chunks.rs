@@ -1,36 +1,43 @@
-//! Chunks: colour is state, and a pale chunk is on the host.
+//! Chunks. The colour tells a chunk's state, and a pale chunk is on the host.
 
 use super::bar::key;
-use super::figure;
+use super::page::figure;
 use crate::summary::Chunks;
 use crate::text::{bytes, count, percent, plain};
 use highwater_status::{ChunkEntry, ChunkState, ChunkStatus, Place};
 use maud::{Markup, html};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const MAX_CELLS: usize = 512;
 
-pub fn class(state: ChunkState, place: Place) -> String {
+/// Where a chunk is, and what it is doing there.
+pub type Condition = (Place, ChunkState);
+
+pub fn class((place, state): Condition) -> String {
     format!("{state} on-{place}")
 }
 
-pub fn words(state: ChunkState, place: Place) -> String {
+pub fn describe((place, state): Condition) -> String {
+    let activity = match state {
+        ChunkState::Compute => "in use",
+        ChunkState::Hold => "at rest",
+        ChunkState::HoldAfterBackward => "waiting for its gradient",
+        ChunkState::ReadyForReduce => "gradient complete",
+        _ => "released",
+    };
     match place {
-        Place::Nowhere => state.to_string(),
-        _ => format!("{state} on the {place}"),
+        Place::Nowhere => format!("{activity}, with no storage"),
+        _ => format!("{activity}, on the {place}"),
     }
 }
 
-pub fn keys() -> Markup {
-    html! {
-        p.keys {
-            @for &state in ChunkState::ALL.iter().rev() { (key(state.as_str(), state.as_str())) }
-            (key(&class(ChunkState::Hold, Place::Host), "pale: on the host"))
-        }
-    }
+/// A key for each condition that occurs.
+pub fn keys(conditions: impl IntoIterator<Item = Condition>) -> Markup {
+    let distinct: BTreeSet<_> = conditions.into_iter().collect();
+    html! { @for condition in distinct { (key(&class(condition), &describe(condition))) } }
 }
 
-/// Every chunk as it stands, a row for each group.
+/// Every chunk of a status, with a row for each group.
 pub fn map(status: &ChunkStatus, totals: &Chunks) -> Markup {
     let mut groups: BTreeMap<&str, Vec<&ChunkEntry>> = BTreeMap::new();
     for chunk in status.map.iter().take(MAX_CELLS) {
@@ -60,15 +67,18 @@ pub fn map(status: &ChunkStatus, totals: &Chunks) -> Markup {
         @if shown < totals.count {
             p.muted { "The first " (shown) " of " (count(totals.count, "chunk")) "." }
         }
-        (keys())
+        p.keys { (keys(status.map.iter().map(|chunk| (chunk.place, chunk.state)))) }
     };
-    figure("Chunk map", &totals.sentence(), picture)
+    match shown {
+        0 => figure("Chunks", &totals.sentence(), html! {}),
+        _ => figure("Chunk map", &totals.sentence(), picture),
+    }
 }
 
 fn cell(chunk: &ChunkEntry) -> Markup {
     html! {
-        i class=(class(chunk.state, chunk.place)) title={
-            "chunk " (chunk.id) ": " (words(chunk.state, chunk.place)) "\n"
+        i class=(class((chunk.place, chunk.state))) title={
+            "chunk " (chunk.id) ": " (describe((chunk.place, chunk.state))) "\n"
             (bytes(chunk.bytes)) ", " (percent(chunk.used_bytes, chunk.bytes)) " used"
         } {}
     }

@@ -1,15 +1,15 @@
-//! Each step's peak, and the baseline that it ended on.
+//! A chart of each step's peak, and of the baseline that it ended on.
 
-use super::axis::{Axis, LEFT};
 use super::bar::key;
-use super::{block, figure, px};
+use super::chart::{SIZE, canvas, plot, rectangle, rounded, ruler, y};
+use super::page::figure;
 use crate::summary::Step;
 use crate::text::{bytes, duration};
 use maud::{Markup, html};
 
-const WIDTH: f64 = 540.0;
-const HEIGHT: f64 = 210.0;
+const HEIGHT: u32 = 180;
 const MAX_COLUMNS: usize = 150;
+const MAX_LABELS: usize = 10;
 
 pub fn chart(title: &str, steps: &[Step]) -> Markup {
     // The highest of each run of steps stands for it, so that no spike is lost.
@@ -20,46 +20,39 @@ pub fn chart(title: &str, steps: &[Step]) -> Markup {
     let Some(most) = columns.iter().filter_map(|step| step.peak_bytes).max() else {
         return html! {};
     };
-    let axis = Axis {
-        most,
-        top: 10.0,
-        bottom: HEIGHT - 22.0,
-        right: WIDTH,
-    };
-    let pitch = (WIDTH - LEFT) / columns.len().max(5) as f64;
-    let left = |index: usize| LEFT + pitch * index as f64;
-    let middle = |index: usize| px(left(index) + pitch / 2.0);
+    let pitch = SIZE / columns.len().max(5) as f64;
+    let middle = |index: usize| rounded(pitch * (index as f64 + 0.5));
     let ends = columns.iter().enumerate().filter_map(|(index, step)| {
-        Some(format!("{},{} ", middle(index), axis.y(step.end_bytes?)))
+        Some(format!("{},{} ", middle(index), y(step.end_bytes?, most)))
     });
     // Gaps between thin bars would only shimmer.
-    let gap = if pitch < 8.0 { 0.0 } else { pitch * 0.2 };
-    let label_every = (56.0 / pitch).ceil() as usize;
-    let picture = html! {
-        svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label=(title) {
-            (axis.grid())
-            @for (index, step) in columns.iter().enumerate() {
-                @let peak = axis.y(step.peak_bytes.unwrap_or(0));
-                @let model = axis.y(step.peak_model_bytes.unwrap_or(0));
-                @let (x, width) = (left(index) + gap / 2.0, pitch - gap + 0.2);
-                @let rest = step.peak_model_bytes.map_or("driver", |_| "non-model");
-                g.failed[!step.finished].dense[gap == 0.0] {
-                    title { (tooltip(step)) }
-                    path class=(rest) d=(block(x, peak, width, model - peak)) {}
-                    path.model d=(block(x, model, width, axis.bottom - model)) {}
-                }
-                @if index % label_every == 0 && middle(index) < WIDTH - 20.0 {
-                    text.middle x=(middle(index)) y=(HEIGHT - 6.0) { (step.step) }
-                }
+    let gap = if columns.len() > 50 { 0.0 } else { pitch * 0.2 };
+    let shapes = html! {
+        @for (index, step) in columns.iter().enumerate() {
+            @let peak = y(step.peak_bytes.unwrap_or(0), most);
+            @let model = y(step.peak_model_bytes.unwrap_or(0), most);
+            @let (left, width) = (pitch * index as f64 + gap / 2.0, pitch - gap + 0.4);
+            @let rest = step.peak_model_bytes.map_or("from-unknown", |_| "non-model");
+            g.failed[!step.finished].dense[gap == 0.0] {
+                title { (tooltip(step)) }
+                path class=(rest) d=(rectangle(left, peak, width, model - peak)) {}
+                path.model d=(rectangle(left, model, width, SIZE - model)) {}
             }
-            polyline.baseline points=(ends.collect::<String>()) {}
         }
+        @let line: String = ends.collect();
+        @if !line.is_empty() { path.baseline d={ "M" (line) } {} }
+    };
+    let labels = columns.iter().enumerate();
+    let labels = labels.step_by(columns.len().div_ceil(MAX_LABELS));
+    let content = html! {
+        (plot(most, HEIGHT, canvas(title, shapes)))
+        (ruler(labels.map(|(index, step)| (middle(index), step.step.to_string()))))
         p.keys {
             (key("model", "model data")) (key("non-model", "non-model data"))
             (key("stroke", "left at the step's end"))
         }
     };
-    figure(title, "the peak of each", picture)
+    figure(title, "the peak of each", content)
 }
 
 fn tooltip(step: &Step) -> String {

@@ -1,38 +1,40 @@
 //! Where each GPU's memory is.
 
-use super::{Gpu, Part};
+use super::node::{Gpu, Part};
+use super::trainer::Trainer;
 use crate::draw::bar::{Segment, bar, legend, total};
-use crate::text::{bytes, plain, shorten};
-use highwater_status::Status;
+use crate::text::{bytes, plain};
 use maud::{Markup, html};
 
 /// How many of a GPU's trainers are named beside it.
 const MAX_NAMED: usize = 4;
 
-pub fn section(gpus: &[Gpu], live: &[&Status]) -> Markup {
-    html! { @if !gpus.is_empty() { section { @for gpu in gpus { (row(gpu, live)) } } } }
+pub fn section(gpus: &[Gpu], running: &[Trainer]) -> Markup {
+    html! { @if !gpus.is_empty() { section #gpus { @for gpu in gpus { (row(gpu, running)) } } } }
 }
 
-fn row(gpu: &Gpu, live: &[&Status]) -> Markup {
+fn row(gpu: &Gpu, running: &[Trainer]) -> Markup {
     let segments: Vec<_> = gpu.parts.iter().map(segment).collect();
     let capacity = total(&segments);
     let free = gpu.parts.get(&Part::Free).copied().unwrap_or(0);
-    let uses_it = |status: &&&Status| {
-        let mut devices = status.devices.iter();
+    let uses_it = |trainer: &&Trainer| {
+        let mut devices = trainer.status.devices.iter();
         devices.any(|device| device.uuid.as_ref() == Some(&gpu.uuid))
     };
-    let users: Vec<_> = live.iter().filter(uses_it).collect();
+    let users: Vec<_> = running.iter().filter(uses_it).collect();
     html! {
         div.device {
             div.title {
                 h2 title=(plain(&gpu.uuid)) { (plain(&gpu.title)) }
-                @if segments.is_empty() {
-                    span.chip.bad { "not answering" }
-                } @else {
+                @if !segments.is_empty() {
                     span.muted { (bytes(capacity - free)) " of " (bytes(capacity)) " in use" }
+                } @else if gpu.note.is_none() {
+                    span.chip.bad { "not answering" }
                 }
+                @if let Some(note) = &gpu.note { " " span.muted { (plain(note)) } }
                 @for user in users.iter().take(MAX_NAMED) {
-                    span.chip { (plain(&shorten(&user.run, 32))) ", rank " (user.rank) }
+                    @let name = format!("{}, rank {}", plain(&user.status.run), user.status.rank);
+                    " " span.chip title={ "pid " (user.status.pid) } { (user.link(&name)) }
                 }
                 @if users.len() > MAX_NAMED { span.chip { "+" (users.len() - MAX_NAMED) } }
             }

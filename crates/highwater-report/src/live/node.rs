@@ -2,7 +2,7 @@
 
 use highwater_status::Status;
 
-/// One machine at one moment: its trainers and its GPUs. See [`page`](super::page) for an example.
+/// One machine at one moment: its trainers and its GPUs. See [`page`](crate::live::page) for an example.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Node<'a> {
@@ -37,7 +37,8 @@ impl<'a> Node<'a> {
         self
     }
 
-    /// Links the page to the metrics at this path of the same server, such as `/metrics`.
+    /// Links the page to the metrics on the same server. A relative path, such as `./metrics`, also
+    /// works behind a proxy that adds a prefix.
     pub fn metrics_path(mut self, path: impl Into<String>) -> Self {
         self.metrics_path = Some(path.into());
         self
@@ -50,7 +51,8 @@ impl<'a> Node<'a> {
     }
 }
 
-/// A GPU or MIG instance, and where its memory is. One with no parts is shown as not answering.
+/// A GPU or MIG instance, and where its memory is. One with no parts and no note is shown as not
+/// answering.
 ///
 /// ```
 /// use highwater_report::live::{Gpu, Part};
@@ -64,17 +66,26 @@ impl<'a> Node<'a> {
 pub struct Gpu {
     pub(super) uuid: String,
     pub(super) title: String,
+    pub(super) note: Option<String>,
     pub(super) parts: std::collections::BTreeMap<Part, u64>,
 }
 
 impl Gpu {
-    /// A GPU under this title. Trainers are matched to it by `uuid`.
+    /// A GPU under a title such as `GPU 0: NVIDIA H100`. Trainers are matched to it by `uuid`, and
+    /// their rows name it by the part of the title before `: `.
     pub fn new(uuid: impl Into<String>, title: impl Into<String>) -> Self {
         Self {
             uuid: uuid.into(),
             title: title.into(),
+            note: None,
             parts: Default::default(),
         }
+    }
+
+    /// Adds a line of plain text, such as why a working GPU has no memory figures.
+    pub fn note(mut self, text: impl Into<String>) -> Self {
+        self.note = Some(text.into());
+        self
     }
 
     /// Sets one part of its memory. The parts sum to its capacity.

@@ -1,15 +1,21 @@
-//! The summary of a status: its last finished step.
+//! The summary of one device of a status.
 
-use super::{
-    BLIND, Chunks, Device, Ending, Parts, Peak, PhaseRow, ScopeRow, Source, Step, Summary, Traffic,
-    Whereabouts, rise_per_step,
-};
+use super::account::{BLIND, Device, LatestStep, Source, Summary};
+use super::chunks::Chunks;
+use super::ending::{Ending, Failure};
+use super::finding::Finding;
+use super::moment::{Moment, Parts};
+use super::position::{Position, Stage};
+use super::steps::{Step, rise_per_step};
+use super::tables::Tables;
 use crate::text::plain;
-use highwater_status::{ChunkStatus, DeviceStatus, ExitReason, Status};
+use highwater_status::{DeviceStatus, ExitReason, Phase, Status};
+
+const MAX_PROBLEMS: usize = 20;
 
 impl Summary {
     /// Summarises the device at this index of `status.devices`.
-    pub fn of_status(status: &Status, device: usize) -> Self {
+    pub fn of_status(status: &Status, index: usize) -> Self {
         let mut summary = Self {
             source: Source::Status,
             trainer: status.trainer.clone(),
@@ -17,42 +23,43 @@ impl Summary {
             rank: status.rank,
             world_size: status.world_size,
             program: status.program.clone(),
-            step: status.recent_steps.last().map(|step| step.step),
+            host: Some(status.host.clone()),
+            pid: Some(status.pid),
+            started_at: status.started_at,
+            written_at: Some(status.written_at),
+            finished_steps: Some(status.steps),
             exit: status.exit.as_ref().map(Ending::from),
-            chunks: status.chunks.as_ref().map(chunks),
+            chunks: status.chunks.as_ref().map(Chunks::from),
             ..Self::default()
         };
-        // Recent steps are the main device's.
-        if device == 0 {
-            let steps = status.recent_steps.iter().map(|step| Step {
-                step: step.step,
-                finished: true,
-                seconds: Some(step.seconds),
-                peak_bytes: Some(step.peak),
-                peak_model_bytes: Some(step.peak_model.min(step.peak)),
-                end_bytes: Some(step.end),
-            });
-            summary.steps = steps.collect();
+        // The recent steps are those of the main device.
+        if index == 0 {
+            summary.steps = recent_steps(status);
             summary.baseline_rise_bytes_per_step = rise_per_step(&summary.steps);
         }
-        if let Some(device) = status.devices.get(device) {
-            summary.add_device(device);
+        if let Some(device) = status.devices.get(index) {
+            summary.add_device(status, device);
+            summary.choose_peak(device);
+            summary.note_caveats(device);
         }
-        summary.note_caveats();
-        let problems = status.problems.iter().filter(|(_, times)| **times > 0);
-        let problems: Vec<_> = problems
-            .take(20)
-            .map(|(kind, times)| format!("{} ({times})", plain(kind)))
-            .collect();
-        if device == 0 && !problems.is_empty() {
-            let problems = problems.join(", ");
-            let note = format!("The trainer's log has warnings from Highwater: {problems}.");
-            summary.notes.push(note);
-        }
+        summary
+            .notes
+            .extend(problems(status).filter(|_| index == 0));
         summary
     }
 
-    fn add_device(&mut self, device: &DeviceStatus) {
+    /// The index of the device to show first: the one that ran out of memory, or the main one.
+    pub fn leading_device(status: &Status) -> usize {
+        let ran_out_at = |device: &DeviceStatus| Some(device.last_oom.as_ref()?.at);
+        let died_of_it =
+            status.exit.as_ref().map(|exit| exit.reason) == Some(ExitReason::OutOfMemory);
+        let times = status.devices.iter().map(ran_out_at).enumerate().rev();
+        let times = times.filter_map(|(index, at)| Some((index, at.filter(|_| died_of_it)?)));
+        let latest = times.max_by(|a, b| a.1.total_cmp(&b.1));
+        latest.map_or(0, |(index, _)| index)
+    }
+
+    fn add_device(&mut self, status: &Status, device: &DeviceStatus) {
         self.device = Some(Device {
             name: device.device,
             uuid: device.uuid.clone(),
@@ -60,57 +67,111 @@ impl Summary {
             sampled: device.sampled,
             capacity_bytes: device.capacity,
         });
-        self.peak = device.last_step.as_ref().map(|last| Peak {
-            bytes: last.peak,
-            at: Whereabouts::new(self.step, Some(&last.peak_at)),
-            parts: Some(Parts::new(last.peak, last.peak_model)),
-        });
-        self.highest_bytes = device.lifetime_peak;
+        self.tells_of_whole_run = device.worst.is_some();
+        self.findings = Finding::list(&device.findings);
         self.last = device.allocated.map(|now| Parts::new(now, device.model));
-        self.failure = device.last_oom.as_ref().map(|oom| Ending {
-            reason: ExitReason::OutOfMemory,
-            at: Whereabouts::new(None, Some(&oom.location)),
-            message: None,
+        self.out_of_memory = device.last_oom.as_ref().map(Ending::from);
+        self.failure = (device.failure.as_ref().map(Failure::from))
+            .or_else(|| self.out_of_memory.clone().map(Failure::from));
+        self.join_exit_and_failure();
+
+        let last = device.last_step.as_ref();
+        let number =
+            (last.and_then(|last| last.step)).or_else(|| Some(status.recent_steps.last()?.step));
+        let at = Position::new(Stage::step(number), last.map(|last| &last.peak_at));
+        let rows = [&device.scopes[..], &device.unscoped[..]];
+        self.tables = Tables {
+            with_evaluation: device.phases.iter().any(|row| row.phase == Phase::Eval),
+            ..Tables::new(at.clone(), &device.phases, rows, device.scopes_omitted)
+        };
+        self.latest_step = last.map(|last| LatestStep {
+            peak: Moment::divided(
+                Parts::new(last.peak, last.peak_model),
+                last.peak_origins,
+                at,
+            ),
+            tables: self.tables.clone(),
         });
-        let phases = device.phases.iter().map(|row| PhaseRow {
-            phase: row.phase,
-            peak_bytes: row.peak,
-            growth_bytes: None,
+    }
+
+    /// Takes the highest moment that the status knows of. That is its worst moment, unless the
+    /// trainer was killed above it, or is of the first release and kept only the size.
+    fn choose_peak(&mut self, device: &DeviceStatus) {
+        let failed = device.failure.as_ref().map(|failure| &failure.moment);
+        let detailed = [device.worst.as_ref(), failed, device.in_progress.as_ref()];
+        let mut candidates: Vec<_> = (detailed.into_iter().flatten())
+            .map(|moment| (Moment::from(moment), Some(moment)))
+            .collect();
+        let latest = self.latest_step.as_ref().map(|step| step.peak.clone());
+        let at_exit = self.bad_exit().zip(self.last);
+        let at_exit = at_exit.map(|(exit, parts)| Moment::divided(parts, None, exit.at.clone()));
+        let size_only = device.lifetime_peak.max(device.allocated).map(|bytes| {
+            let step = self.steps.iter().rfind(|it| it.peak_bytes == Some(bytes));
+            let stage = Stage::step(step.map(|step| step.step));
+            Moment::undivided(bytes, Position::new(stage, None))
         });
-        self.phases = phases.collect();
-        self.phases.sort_by_key(|row| row.phase);
-        self.phases.dedup_by_key(|row| row.phase);
-        let scopes = device.scopes.iter().map(|row| ScopeRow {
-            scope: row.scope.clone(),
-            phase: row.phase,
-            depth: row.depth,
-            peak_bytes: row.peak,
-            growth_bytes: row.growth,
-            retained_bytes: row.retained,
-        });
-        self.scopes = scopes.collect();
-        self.scopes_omitted = device.scopes_omitted;
-        if device.blind {
-            self.notes.push(BLIND.into());
+        let plain_moments = [latest, at_exit, size_only].into_iter().flatten();
+        candidates.extend(plain_moments.map(|moment| (moment, None)));
+        // Of equal moments the first is taken, since it has the most detail.
+        let highest = candidates.into_iter().rev().max_by_key(|(it, _)| it.bytes);
+        let Some((peak, detail)) = highest else {
+            return;
+        };
+        if let Some(tables) = detail.map(Tables::of_moment).filter(|it| !it.is_empty()) {
+            self.tables = tables;
         }
-        if device.shared {
-            let note = "Other trackers in the process use this device. Their memory counts as \
-                        non-model data here.";
-            self.notes.push(note.into());
-        }
+        self.highest_bytes = Some(peak.bytes);
+        self.peak = Some(peak);
+    }
+
+    fn note_caveats(&mut self, device: &DeviceStatus) {
+        let left_no_word = self
+            .bad_exit()
+            .is_some_and(|exit| exit.reason == ExitReason::Killed);
+        let caveats = [
+            (device.blind, BLIND),
+            (
+                device.shared,
+                "Other trackers in the process use this device. Their memory counts as non-model \
+                 data here.",
+            ),
+            (
+                !self.tells_of_whole_run && self.peak.as_ref().is_some_and(|it| it.parts.is_none()),
+                "This status holds only the size of the run's peak. A trainer that is built with a \
+                 later Highwater also keeps its place and its parts.",
+            ),
+            (
+                left_no_word && self.fatal_failure().is_none() && self.last.is_some(),
+                "The total of the last reading is from the last scope boundary before the kill. \
+                 Its model data is from the last status, which may be a second older.",
+            ),
+        ];
+        let caveats = caveats.into_iter().filter(|(holds, _)| *holds);
+        self.notes.extend(caveats.map(|(_, note)| note.into()));
+        self.add_notes(&device.notes);
     }
 }
 
-fn chunks(status: &ChunkStatus) -> Chunks {
-    let traffic = |way: &highwater_status::Traffic| Traffic {
-        bytes: way.bytes,
-        seconds: way.seconds,
-    };
-    let totals = || status.totals.iter();
-    Chunks {
-        count: totals().fold(0, |sum, total| sum.saturating_add(total.chunks)),
-        bytes: totals().fold(0, |sum, total| sum.saturating_add(total.bytes)),
-        to_device: traffic(&status.to_device),
-        to_host: traffic(&status.to_host),
-    }
+fn recent_steps(status: &Status) -> Vec<Step> {
+    let steps = status.recent_steps.iter().map(|step| Step {
+        step: step.step,
+        finished: true,
+        seconds: Some(step.seconds),
+        peak_bytes: Some(step.peak),
+        peak_model_bytes: Some(step.peak_model.min(step.peak)),
+        end_bytes: Some(step.end),
+    });
+    steps.collect()
+}
+
+fn problems(status: &Status) -> Option<String> {
+    let problems = status.problems.iter().filter(|(_, times)| **times > 0);
+    let problems: Vec<_> = problems
+        .take(MAX_PROBLEMS)
+        .map(|(kind, times)| format!("{} ({times})", plain(kind)))
+        .collect();
+    let list = (!problems.is_empty()).then(|| problems.join(", "))?;
+    Some(format!(
+        "The trainer's log has warnings from Highwater: {list}."
+    ))
 }

@@ -27,7 +27,7 @@ fn damage(value: &mut Value, key: &str, rng: &mut Rng) {
             ];
             *value = match key {
                 _ if number.is_f64() => rng.choice([0.0, -1e308, 1e308, 1e-320]).into(),
-                "retained" => rng.choice([i64::MIN, i64::MAX]).into(),
+                "retained" | "own_retained" => rng.choice([i64::MIN, i64::MAX]).into(),
                 _ if narrow.contains(&key) => rng.choice([0, 1, u32::MAX]).into(),
                 _ => rng.choice([0, 1, 1 << 63, u64::MAX - 1, u64::MAX]).into(),
             };
@@ -71,7 +71,13 @@ fn assert_survived(file: &[u8], good: &[u8], seed: u64) {
 
 #[test]
 fn a_damaged_recording_gives_a_sane_report() {
-    let good = record(|t| (0..4).for_each(|_| t.transformer_step(2, MIB, |_| {})));
+    let good = record(|t| {
+        t.scope("load", |t| t.temporary(MIB));
+        (0..4).for_each(|_| t.transformer_step(2, MIB, |_| {}));
+        t.origin = Some(Origin::Eval);
+        t.phase(Phase::Eval, |t| t.temporary(MIB));
+        runs::write_account(t, &runs::leaking());
+    });
     for seed in seeds() {
         let mut rng = Rng::with_seed(seed);
         let lines = good.split_inclusive(|&byte| byte == b'\n');
@@ -101,8 +107,10 @@ fn a_damaged_status_gives_a_sane_report_and_live_page() {
     let good = status("a").to_json();
     for seed in seeds() {
         let mut rng = Rng::with_seed(seed);
-        let files = [status("a"), status("b"), dead("c")].map(|s| damaged(&s.to_json(), &mut rng));
-        assert_survived(&files[seed as usize % 3], &good, seed);
+        let (leaking, failed) = (runs::leaking(), runs::out_of_memory_in_step_0());
+        let files = [status("a"), dead("c"), leaking, failed];
+        let files = files.map(|status| damaged(&status.to_json(), &mut rng));
+        assert_survived(&files[seed as usize % 4], &good, seed);
         let statuses = files.map(|file| Status::from_json(&file).unwrap());
         let gpu = Gpu::new("GPU-1", "GPU")
             .part(Part::Free, u64::MAX)

@@ -109,7 +109,11 @@ fn what_a_later_release_adds_is_ignored() {
 #[test]
 fn wrong_arguments_are_explained() {
     let (run, status) = (clean(), status("twin").to_json());
-    let files: [(&str, &[u8]); 6] = [
+    let files: [(&str, &[u8]); 10] = [
+        ("one/a/status.json", &status),
+        ("one/a/lock", b""),
+        ("one/a/last.bin", b"hwlast"),
+        ("one/a/run.jsonl", &run),
         ("run", &run),
         ("two/a/status.json", &status),
         ("two/a/lock", b""),
@@ -126,6 +130,20 @@ fn wrong_arguments_are_explained() {
         ("html run -o ./run", "is the input"),
         ("perfetto run -o run", "is the input"),
         ("html two/a -o two/a/status.json", "is the input"),
+        ("html two/a -o two/a/lock", "is a file of the input folder"),
+        (
+            "perfetto two/a/status.json -o two/a/lock",
+            "of the input folder",
+        ),
+        (
+            "html one -o one/a/last.bin",
+            "is a file of the input folder",
+        ),
+        (
+            "html one/a -o one/a/run.jsonl",
+            "is a file of the input folder",
+        ),
+        ("html one -o one/a/status.json", "is the input"),
         ("html run -o no/such/out", "can't write no/such/out"),
         (
             "perfetto run -o /dev/full",
@@ -151,4 +169,39 @@ fn an_unreadable_trainer_is_not_passed_over() {
     ];
     assert_refused("show all", &files[..2], "version 2");
     assert_refused("show all", &files, "version 2");
+}
+
+#[test]
+fn names_from_a_later_release_cost_only_their_own_entry() {
+    let mut known = runs::leaking();
+    known.devices.push(build!(DeviceStatus {
+        device: DeviceId::Cuda(7)
+    }));
+    known.exit = dead("attn").exit;
+    let mut later = known.to_json();
+    for (from, to) in [
+        ("cuda:7", "tpu:0"),
+        (r#""reason":"oom""#, r#""reason":"preempted""#),
+        (r#""kind":"graph_kept""#, r#""kind":"fragmentation""#),
+        (r#""parameters":"#, r#""embeddings":"#),
+        (r#""setup":"#, r#""compilation":"#),
+        (r#""phase":"backward""#, r#""phase":"rollout""#),
+    ] {
+        let edited = edit(later.clone(), from, to);
+        assert_ne!(edited, later, "{from}");
+        later = edited;
+    }
+    assert_has(
+        &print("show", &later),
+        &[
+            "stopped without finishing in attn",
+            "Peak    900 MiB in forward long, step 300",
+            "The loss is still alive",
+            "100 MiB  other model data",
+            "of unknown origin",
+        ],
+    );
+    let renamed = edit(clean(), r#""op":"move""#, r#""op":"teleport""#);
+    let renamed = edit(renamed, r#""phase":"backward""#, r#""phase":"rollout""#);
+    assert_has(&print("show", &renamed), &["336 MiB in optimizer"]);
 }

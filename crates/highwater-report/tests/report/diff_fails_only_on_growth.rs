@@ -215,3 +215,68 @@ fn figures_that_mean_nothing_are_said_to_and_never_pass() {
         assert_has(&diff(&file, &clean(), "", 2), &["old: ", cure]);
     }
 }
+
+#[test]
+fn loading_evaluation_and_checkpoints_count() {
+    let of = |phase, size| {
+        record(|t| {
+            for step in 0..5 {
+                if step == 3 {
+                    t.phase(phase, |t| t.scope("between", |t| t.temporary(size * MIB)));
+                }
+                t.step(|t| t.phase(Phase::Forward, |t| t.temporary(100 * MIB)));
+            }
+        })
+    };
+    for phase in [Phase::Eval, Phase::Other] {
+        diff(&of(phase, 50), &of(phase, 50), "", 0);
+        let said = diff(&of(phase, 50), &of(phase, 9000), "", 1);
+        assert_has(&said, &["8.79 GiB in ", "between, after step 2"]);
+        // This one stays below the peak of the training.
+        let said = diff(&of(phase, 50), &of(phase, 90), "", 1);
+        assert_has(&said, &[&format!("+80.0%  peak in {phase}")]);
+    }
+}
+
+#[test]
+fn a_spike_in_a_step_that_was_not_recorded_counts() {
+    let spiked = record(|t| {
+        (0..5).for_each(|_| t.transformer_step(4, MIB, |_| {}));
+        runs::write_account(t, &runs::leaking());
+    });
+    assert_has(
+        &diff(&clean(), &spiked, "", 1),
+        &["900 MiB in forward long, step 300"],
+    );
+}
+
+#[test]
+fn accumulating_gradients_over_micro_batches_passes() {
+    let of = |batches: u64| {
+        let micro_batch = |t: &mut InMemory, is_first| {
+            t.phase(Phase::Forward, |t| {
+                t.scope("embed", |t| t.allocate(40 * MIB / batches));
+                t.scope("attn", |t| t.allocate(360 * MIB / batches));
+            });
+            t.phase(Phase::Backward, |t| {
+                t.scope("attn", |t| t.allocate(20 * MIB))
+            });
+            t.allocated -= 400 * MIB / batches + if is_first { 0 } else { 20 * MIB };
+        };
+        record(|t| {
+            for _ in 0..5 {
+                t.step(|t| (0..batches).for_each(|batch| micro_batch(t, batch == 0)));
+                t.allocated = 0;
+            }
+        })
+    };
+    diff(&of(1), &of(4), "", 0);
+    diff(&of(4), &of(1), "", 1);
+}
+
+#[test]
+fn an_estimate_is_never_blamed() {
+    let of = |size| transformer(move |t, _| t.end_prefetch(t.allocated + size * MIB));
+    let said = diff(&of(1), &of(40), "", 0);
+    assert_has(&said, &["growth in prefetch (estimate)"]);
+}

@@ -1,16 +1,49 @@
 use crate::*;
 use highwater_report::live::{Gpu, Node, Part, page};
 
-/// A page's words, without its markup.
 fn words(node: &Node) -> String {
-    let page = page(node);
-    let main = &page[page.find("<main>").unwrap()..page.find("</main>").unwrap()];
-    let text = main
-        .split('<')
-        .filter_map(|tag| Some(tag.split_once('>')?.1));
-    text.flat_map(str::split_whitespace)
-        .collect::<Vec<_>>()
-        .join(" ")
+    words_of(&page(node))
+}
+
+fn named(run: &str, pid: u32, status: Status) -> Status {
+    let mut status = status;
+    (status.run, status.trainer, status.pid) = (run.into(), format!("{pid:08x}"), pid);
+    status
+}
+
+/// A trainer on two GPUs of 40 GiB, with 39 GiB left on the first and 0.2 GiB on the second.
+pub fn lopsided() -> Status {
+    let mut status = named("pipeline", 300, status("attn"));
+    status.devices = [(0, 39 << 30), (1, 205 * MIB)]
+        .map(|(index, headroom)| {
+            build!(DeviceStatus {
+                device: DeviceId::Cuda(index),
+                uuid: Some(format!("GPU-{}", index + 6)),
+                capacity: Some(40 << 30),
+                headroom: Some(headroom),
+            })
+        })
+        .into();
+    status
+}
+
+/// Thirty healthy trainers and thirty finished trials, after which come those in trouble.
+pub fn crowd() -> Vec<Status> {
+    let healthy = (0..30).map(|pid| named("a-healthy", pid, status("attn")));
+    let finished = (30..60).map(|pid| {
+        let mut trial = named("trial", pid, dead("attn"));
+        trial.exit = Some(build!(Exit {
+            reason: ExitReason::Finished,
+            at: 1.0
+        }));
+        trial
+    });
+    let troubled = [
+        named("z-dead", 100, runs::out_of_memory_in_step_0()),
+        named("z-leaky", 200, runs::leaking()),
+        lopsided(),
+    ];
+    healthy.chain(finished).chain(troubled).collect()
 }
 
 #[test]
@@ -82,4 +115,79 @@ fn a_crowded_node_gives_a_page_of_bounded_size() {
         &["Trainers 256 of 1000", "Recent exits 20 of 1000"],
     );
     assert!(page(&node).len() < 400_000);
+}
+
+#[test]
+fn what_needs_attention_comes_before_all_else() {
+    let crowd = crowd();
+    let gpus =
+        [6, 7].map(|n| Gpu::new(format!("GPU-{n}"), format!("GPU {n}: H100")).part(Part::Free, 1));
+    let text = words(&Node::new(1.0).trainers(&crowd).gpus(gpus));
+    assert!(
+        text.starts_with("Needs attention z-dead pid 100 Died"),
+        "{text}"
+    );
+    assert_in_order(
+        &text,
+        &[
+            "out of memory in forward blocks.2.attn, step 0",
+            "it asked for 300 MiB",
+            "pipeline pid 300 Nearly full: 205 MiB (0.5%) left on GPU 7",
+            "z-leaky pid 200 leak +2.00 MiB a step",
+            "Trainers",
+            "pipeline 0 300 GPU 6, GPU 7 nearly full",
+            "205 MiB on GPU 7",
+            "z-leaky 0 200 GPU-1 leaking",
+            "Recent exits 20 of 31",
+            "Folder z-dead 0 100 GPU-1 out of memory",
+        ],
+    );
+}
+
+#[test]
+fn a_calm_node_still_names_the_trainer_that_is_nearest_to_running_out() {
+    let mut trainers = [
+        named("roomy", 1, status("a")),
+        named("tight", 2, status("a")),
+    ];
+    trainers[1].devices[0].headroom = Some(100 * MIB);
+    let text = words(&Node::new(1.0).trainers(&trainers));
+    let expected = "Nothing needs attention tight pid 2 Nearest to running out: 100 MiB (10%) left";
+    assert!(text.starts_with(expected), "{text}");
+}
+
+#[test]
+fn a_link_to_a_trainer_outlasts_the_start_of_another() {
+    let trainers = [
+        named("b", 11, status("a")),
+        named("c", 12, status("a")),
+        named("a", 13, status("a")),
+    ];
+    for running in [&trainers[..2], &trainers[..]] {
+        let parts = [
+            r##"<a href="#trainer-0000000c">c</a>"##,
+            r#"<section id="trainer-0000000c"><div class="title"><h2>c</h2>"#,
+        ];
+        assert_has(&page(&Node::new(1.0).trainers(running)), &parts);
+    }
+}
+
+#[test]
+fn long_names_that_differ_in_the_middle_are_told_apart() {
+    let name = |rate| format!("{0}-lr{rate}-{0}", "sweep".repeat(25));
+    let trainers = [3, 4].map(|rate| named(&name(rate), rate, status("a")));
+    let gpu = Gpu::new("GPU-1", "GPU 0").part(Part::Free, 1);
+    let text = words(&Node::new(1.0).trainers(&trainers).gpus([gpu]));
+    assert_has(
+        &text,
+        &[&format!("in use {}, rank 0 {}, rank 0", name(3), name(4))],
+    );
+}
+
+#[test]
+fn a_gpu_without_figures_says_why() {
+    let gpu = Gpu::new("GPU-1", "GPU 0").note("It shares the host's memory.");
+    let text = words(&Node::new(1.0).gpus([gpu]));
+    assert_has(&text, &["GPU 0 It shares the host's memory."]);
+    assert!(!text.contains("answering"), "{text}");
 }

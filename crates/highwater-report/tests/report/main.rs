@@ -2,15 +2,22 @@
 
 mod any_file_is_survived;
 mod bad_input_names_its_cause;
+mod browser;
+mod check_holds_a_budget;
 mod diff_fails_only_on_growth;
 mod figures_equal_a_plain_replay;
+mod findings_come_first;
 mod formats_stay_the_same;
+mod live_page_is_never_out_of_date;
 mod live_page_shows_the_node;
 mod names_stay_text;
-mod pages_work_in_chromium;
+mod report_page_fits_every_medium;
+mod runs;
+mod server;
 mod show_answers_first;
 mod trace_is_well_formed;
 mod trainer;
+mod whole_run_is_told;
 
 use highwater_status::*;
 use serde_json::Value;
@@ -36,6 +43,8 @@ fn report(args: &str, files: &[(&str, &[u8])]) -> Outcome {
     let output = Command::new(env!("CARGO_BIN_EXE_highwater-report"))
         .args(args.split(' '))
         .current_dir(&folder)
+        .env_remove("HIGHWATER_DIR")
+        .env("XDG_STATE_HOME", folder.path().join("state"))
         .output()
         .unwrap();
     for (name, contents) in files {
@@ -159,6 +168,27 @@ fn dead(name: &str) -> Status {
         message: Some(name.into()),
     }));
     status
+}
+
+/// The words of a page's content, without its markup.
+fn words_of(page: &str) -> String {
+    let main = &page[page.find("<main>").unwrap()..page.find("</main>").unwrap()];
+    let text = main
+        .split('<')
+        .filter_map(|tag| Some(tag.split_once('>')?.1));
+    let words: Vec<_> = text.flat_map(str::split_whitespace).collect();
+    words.join(" ")
+}
+
+#[track_caller]
+fn assert_in_order(text: &str, parts: &[&str]) {
+    let mut rest = text;
+    for part in parts {
+        let found = rest.split_once(part);
+        rest = found
+            .unwrap_or_else(|| panic!("no {part:?} in its place in:\n{text}"))
+            .1;
+    }
 }
 
 #[track_caller]

@@ -63,6 +63,51 @@ fn in_every_output_of_the_command() {
     }
 }
 
+/// A status in which the findings, tags, sources and notes all have the name.
+pub fn status_with_details() -> Status {
+    let mut status = runs::out_of_memory_in_step_0();
+    let device = &mut status.devices[0];
+    let name = || Some(NAME.to_owned());
+    device.notes = vec![NAME.into()];
+    device.findings = vec![build!(Finding {
+        text: NAME.into(),
+        cure: NAME.into(),
+        source: name()
+    })];
+    let failure = device.failure.as_mut().unwrap();
+    failure.source = name();
+    failure.moment.tags = [(NAME.into(), NAME.into())].into();
+    failure.moment.model[Kind::Other] = MIB;
+    failure.moment.named = vec![build!(NamedBytes {
+        name: NAME.into(),
+        bytes: MIB
+    })];
+    failure.moment.blocks = vec![build!(Block {
+        source: name(),
+        tensor: name()
+    })];
+    failure
+        .moment
+        .scopes
+        .iter_mut()
+        .for_each(|row| row.source = name());
+    status
+}
+
+#[test]
+fn in_findings_tags_and_sources() {
+    let status = status_with_details();
+    let file = status.to_json();
+    let checked = report("check run --deny leak", &[("run", &file)]).out;
+    for text in [print("show", &file), checked] {
+        assert_no_controls(&text);
+        assert_has(&text, &[SHOWN]);
+    }
+    assert_inert(&print("html -o -", &file), 0);
+    assert_inert(&page(&Node::new(0.0).trainers([&status])), 1);
+    assert_eq!(json("show --json", &file)["findings"][0]["source"], NAME);
+}
+
 #[test]
 fn in_error_messages() {
     let file = format!(

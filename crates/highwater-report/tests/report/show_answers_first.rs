@@ -154,7 +154,7 @@ fn a_failed_step_that_lost_its_beginning_is_still_a_step() {
 }
 
 #[test]
-fn a_peak_goes_to_the_scope_that_any_thread_opened_last() {
+fn a_peak_goes_to_the_thread_that_opened_the_step() {
     use recording::{Enter, Event, Name};
     let file = record(|t| {
         t.step(|t| {
@@ -171,7 +171,7 @@ fn a_peak_goes_to_the_scope_that_any_thread_opened_last() {
             })
         })
     });
-    assert_has(&first_line(&file), &["3.00 MiB in loader"]);
+    assert_has(&first_line(&file), &["3.00 MiB in main"]);
 }
 
 #[test]

@@ -57,3 +57,24 @@ fn a_status_gives_its_recent_steps() {
     assert_eq!(slices(&trace).len(), 6);
     assert_eq!(highest(&trace, "peak"), Some(400 * MIB));
 }
+
+#[test]
+fn work_outside_steps_origins_and_findings_are_in_the_trace() {
+    let file = record(|t| {
+        t.origin = Some(Origin::Setup);
+        t.scope("load", |t| t.temporary(70 * MIB));
+        runs::write_account(t, &runs::leaking());
+    });
+    let trace = json("perfetto -o -", &file);
+    assert_eq!(slices(&trace)[0].0, "load");
+    assert_eq!(highest(&trace, "peak by origin: setup"), Some(70 * MIB));
+    assert_eq!(highest(&trace, "peak by origin: eval"), None);
+    for file in [file, runs::leaking().to_json()] {
+        let marks = [
+            "peak of the run: 900 MiB in forward long, step 300",
+            "tokens=4096",
+            "finding: leak",
+        ];
+        assert_has(&print("perfetto -o -", &file), &marks);
+    }
+}

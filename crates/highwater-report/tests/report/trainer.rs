@@ -2,7 +2,8 @@
 
 use highwater_status::recording::*;
 use highwater_status::{
-    ChunkState, DeviceId, Exit, ExitReason, Kind, Location, ModelBytes, Phase, Place, build,
+    ChunkState, DeviceId, Exit, ExitReason, Kind, Location, ModelBytes, Origin, OriginBytes, Phase,
+    Place, build,
 };
 use std::collections::HashMap;
 use std::io::Write;
@@ -17,6 +18,9 @@ pub struct Trainer<W> {
     pub mute: bool,
     /// Once set, every region fails as it ends.
     pub failure: Option<(ExitReason, Location)>,
+    /// If set, samples give all non-model data this origin.
+    pub origin: Option<Origin>,
+    in_step: bool,
     thread: u32,
     t: u64,
     step: u64,
@@ -46,6 +50,8 @@ impl<W: Write> Trainer<W> {
             allocated: 0,
             mute: false,
             failure: None,
+            origin: None,
+            in_step: false,
             thread: 0,
             t: 0,
             step: 0,
@@ -101,7 +107,13 @@ impl<W: Write> Trainer<W> {
     fn sample(&mut self) -> Sample {
         self.t += 1000;
         let peak = std::mem::replace(&mut self.peak, self.allocated);
+        let peak_origins = self.origin.map(|origin| {
+            let mut origins = OriginBytes::default();
+            origins[origin] = peak - self.model.total();
+            origins
+        });
         build!(Sample {
+            peak_origins,
             allocated: self.allocated,
             model: self.model,
             peak
@@ -112,7 +124,9 @@ impl<W: Write> Trainer<W> {
         if self.failure.is_some() {
             return;
         }
+        let was_in_step = std::mem::replace(&mut self.in_step, true);
         self.region(Region::Step, Frame::default(), None, work);
+        self.in_step = was_in_step;
         self.step += 1;
     }
 
@@ -161,7 +175,18 @@ impl<W: Write> Trainer<W> {
         }
         let (start, step, phase) = (self.allocated, self.step, frame.at.phase);
         let memory = Some(self.sample());
-        self.write(Event::Enter(build!(Enter {
+        let is_outside = region != Region::Step && !self.in_step;
+        let enter = if is_outside {
+            Event::EnterOutside
+        } else {
+            Event::Enter
+        };
+        let leave = if is_outside {
+            Event::LeaveOutside
+        } else {
+            Event::Leave
+        };
+        self.write(enter(build!(Enter {
             t: self.t,
             thread: self.thread,
             step,
@@ -179,7 +204,7 @@ impl<W: Write> Trainer<W> {
         let memory = Some(self.sample());
         let failure = self.failure.as_ref().map(|(reason, _)| *reason);
         let non_model_peak = peak.saturating_sub(self.model.total());
-        self.write(Event::Leave(build!(Leave {
+        self.write(leave(build!(Leave {
             t: self.t,
             thread: self.thread,
             step,

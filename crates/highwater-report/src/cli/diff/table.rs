@@ -1,12 +1,13 @@
 //! A diff for the terminal.
 
-use super::{Change, Diff, Figure};
-use crate::summary::{NOISE_BYTES, Whereabouts};
-use crate::text::{bytes, change, count};
+use super::result::{Change, Diff, Figure};
+use crate::summary::{NOISE_BYTES, place_name};
+use crate::text::{bytes, change, count, plain};
 use anyhow::Result;
 use std::io::Write;
 
 const MAX_SCOPE_ROWS: usize = 20;
+const MAX_FINDINGS: usize = 3;
 
 impl Diff {
     pub fn write(&self, out: &mut dyn Write) -> Result<()> {
@@ -37,6 +38,9 @@ impl Diff {
                 count(n, "figure")
             )?,
         }
+        if self.grew {
+            self.write_causes(out)?;
+        }
         for note in &self.notes {
             writeln!(out, "Note    {note}")?;
         }
@@ -61,15 +65,28 @@ impl Diff {
         }
         Ok(())
     }
+
+    /// Where the new run peaks, and what its trainer found.
+    fn write_causes(&self, out: &mut dyn Write) -> Result<()> {
+        if let Some(peak) = &self.new_peak {
+            let (size, place) = (bytes(peak.bytes), peak.at.suffix());
+            writeln!(out, "Peak    NEW peaks at {size}{place}")?;
+        }
+        for finding in self.findings.iter().take(MAX_FINDINGS) {
+            writeln!(
+                out,
+                "Finding {}\n{:8}{}",
+                finding.sentence(),
+                "",
+                plain(&finding.cure)
+            )?;
+        }
+        Ok(())
+    }
 }
 
 fn row(out: &mut dyn Write, of: &Change) -> Result<()> {
-    let place = Whereabouts {
-        step: None,
-        phase: of.phase,
-        scope: of.scope.clone(),
-    };
-    let place = place.name().unwrap_or_else(|| "other".into());
+    let place = place_name(of.phase, of.scope.as_deref()).unwrap_or_else(|| "other".into());
     let what = match of.figure {
         Figure::Peak => "peak of the run".into(),
         Figure::StepPeak => "peak of a step, after the warm-up".into(),
@@ -87,10 +104,11 @@ fn row(out: &mut dyn Write, of: &Change) -> Result<()> {
         }
         _ => String::new(),
     };
+    let estimate = if of.estimate { " (estimate)" } else { "" };
     let size = |known: Option<u64>| known.map_or("-".into(), bytes);
     Ok(writeln!(
         out,
-        "{:<4}  {:>10}  {:>10}  {:>10}  {ratio:>8}  {what}",
+        "{:<4}  {:>10}  {:>10}  {:>10}  {ratio:>8}  {what}{estimate}",
         if of.over { "OVER" } else { "" },
         size(of.old_bytes),
         size(of.new_bytes),

@@ -1,69 +1,155 @@
-//! Each chunk's place and state over one step, on the timeline's axis.
+//! Each chunk's place and state over one stage, with a mark for each of its moves.
 
-use super::timeline::x;
-use super::wide;
-use crate::cli::replay::{Lane, Picture};
-use crate::draw::axis::LEFT;
-use crate::draw::{block, chunks, figure, px};
+use super::tracks::{self, x};
+use crate::cli::nesting::Names;
+use crate::cli::picture::{Lane, Picture};
+use crate::draw::bar::key;
+use crate::draw::chart::{SIZE, canvas, rectangle, rounded};
+use crate::draw::chunks;
+use crate::draw::page::figure;
 use crate::summary::Chunks;
-use crate::text::{bytes, count, plain, shorten};
+use crate::text::{bytes, count, plain};
+use highwater_status::Place;
 use maud::{Markup, html};
 use std::collections::BTreeMap;
 
-const HEADING: f64 = 20.0;
+/// The lanes together get about this many pixels.
+const HEIGHT: usize = 560;
+/// The height of a layer's name, in pixels.
+const LABEL_HEIGHT: usize = 12;
+const DIRECTIONS: [(Place, &str, &str); 2] = [
+    (Place::Device, "to-device", "moved to the device"),
+    (Place::Host, "to-host", "moved to the host"),
+];
 
-pub fn chart(picture: &Picture, totals: &Chunks) -> Markup {
+pub fn chart(picture: &Picture, names: &Names, totals: &Chunks) -> Markup {
+    let lanes = || picture.lanes.values();
+    let shown = picture.lanes.len();
+    if shown == 0 {
+        return html! {};
+    }
     let mut groups: Vec<Vec<&Lane>> = Vec::new();
-    for lane in &picture.lanes {
+    for lane in lanes() {
         match groups.iter_mut().find(|group| group[0].group == lane.group) {
             Some(group) => group.push(lane),
             None => groups.push(vec![lane]),
         }
     }
-    let shown = picture.lanes.len() as u64;
-    let pitch = (280.0 / shown as f64).clamp(2.0, 12.0).floor();
-    let mut bottom = 0.0;
-    let mut rows = Vec::new();
-    for group in groups {
-        rows.push(html! {
-            text x=(LEFT) y=(px(bottom + HEADING - 5.0)) {
-                (plain(&shorten(&group[0].group, 100))) " · " (count(group.len() as u64, "chunk"))
-            }
-        });
-        bottom += HEADING;
-        for lane in group {
-            rows.push(row(picture, lane, bottom, pitch));
-            bottom += pitch;
-        }
-    }
-    let peak = x(picture, picture.peak.t);
-    let title = "Chunks over the same time";
+    let pitch = (HEIGHT / shown).clamp(3, LABEL_HEIGHT + 2);
+    let conditions = lanes().flat_map(|lane| lane.history.slices().iter().map(|it| it.value));
     let content = html! {
-        (wide(bottom, title, html! {
-            g.dense { @for row in rows { (row) } }
-            line.peak-line x1=(peak) x2=(peak) y1=(HEADING) y2=(bottom) {}
-        }))
-        (chunks::keys())
-        @if shown < totals.count { p.muted { (shown) " of " (totals.count) " chunks are drawn." } }
+        @for group in &groups { (group_chart(picture, names, group, pitch)) }
+        (tracks::draw(picture, names))
+        p.keys {
+            (chunks::keys(conditions))
+            @if picture.moves > 0 { @for (_, class, label) in DIRECTIONS { (key(class, label)) } }
+        }
+        p.note {
+            (moves_sentence(picture))
+            @if (shown as u64) < totals.count { " " (shown) " of " (totals.count) " chunks are drawn." }
+            " Over the whole recording: " (totals.sentence()) "."
+        }
     };
-    let hint = format!("over the whole recording: {}", totals.sentence());
-    html! { @if shown > 0 { (figure(title, &hint, content)) } }
+    let title = format!("Chunks{}", picture.stage.suffix());
+    figure(
+        &title,
+        "one line for each, beside the layer that uses it first",
+        content,
+    )
 }
 
-fn row(picture: &Picture, lane: &Lane, y: f64, pitch: f64) -> Markup {
-    let height = if pitch >= 4.0 { pitch - 1.0 } else { pitch };
+/// The coordinates of a lane's moves to one place. Moves less than a pixel apart share one.
+fn marks(picture: &Picture, lane: &Lane, to: Place) -> Vec<f64> {
+    let moves = lane.moves.iter().filter(|(_, place)| *place == to);
+    let mut marks: Vec<_> = moves.map(|&(t, _)| x(picture, t).round()).collect();
+    marks.dedup();
+    marks
+}
+
+fn moves_sentence(picture: &Picture) -> String {
+    let lanes = || picture.lanes.values();
+    let of_lane = |lane| DIRECTIONS.map(|(to, ..)| marks(picture, lane, to).len() as u64);
+    let marked: u64 = lanes().flat_map(of_lane).sum();
+    let kept: u64 = lanes().map(|lane| lane.moves.len() as u64).sum();
+    let moves = count(picture.moves, "move");
+    match (kept - marked, picture.moves - kept) {
+        _ if picture.moves == 0 => "No chunk moved.".into(),
+        (0, 0) => format!("{moves}, each with its own mark."),
+        (merged, 0) => format!("{moves}, of which {merged} share a mark with another."),
+        (merged, missing) => format!(
+            "{moves}, of which {merged} share a mark with another and {missing} are not drawn."
+        ),
+    }
+}
+
+fn group_chart(picture: &Picture, names: &Names, group: &[&Lane], pitch: usize) -> Markup {
+    let title = format!(
+        "{} · {}",
+        plain(&group[0].group),
+        count(group.len() as u64, "chunk")
+    );
+    let height = SIZE / group.len() as f64;
+    // A gap of one pixel parts the lanes, where they are high enough to spare it.
+    let filled = if pitch > 3 {
+        height * (1.0 - 1.0 / pitch as f64)
+    } else {
+        height
+    };
+    let shapes = html! {
+        g.dense {
+            @for (row, lane) in group.iter().enumerate() {
+                (lane_shapes(picture, names, lane, row as f64 * height, filled))
+            }
+        }
+        (tracks::dividers(picture))
+    };
+    html! {
+        p.group { (title) }
+        div.plot.lanes style={ "height:" (group.len() * pitch) "px" } {
+            @for (top, layer) in layer_labels(names, group, pitch) {
+                span.side style={ "top:" (top) "px" } title=(layer) { (layer) }
+            }
+            (canvas(&title, shapes))
+        }
+    }
+}
+
+/// The outermost scope that uses each run of lanes, wherever there is room for its name.
+fn layer_labels(names: &Names, group: &[&Lane], pitch: usize) -> Vec<(usize, String)> {
+    let mut labels: Vec<(usize, String)> = Vec::new();
+    for (row, lane) in group.iter().enumerate() {
+        let layer = lane.first_user.and_then(|key| names.outermost(key));
+        let Some(layer) = layer.as_deref().map(plain) else {
+            continue;
+        };
+        let is_new =
+            |(top, name): &(usize, String)| *name != layer && top + LABEL_HEIGHT <= row * pitch;
+        if labels.last().is_none_or(is_new) {
+            labels.push((row * pitch, layer));
+        }
+    }
+    labels
+}
+
+fn lane_shapes(picture: &Picture, names: &Names, lane: &Lane, top: f64, height: f64) -> Markup {
     let mut paths = BTreeMap::<_, String>::new();
     for run in lane.history.slices().chunk_by(|a, b| a.value == b.value) {
         let (left, right) = (x(picture, run[0].start), x(picture, run[run.len() - 1].end));
-        *paths.entry(run[0].value).or_default() += &block(left, y, right - left, height);
+        *paths.entry(run[0].value).or_default() += &rectangle(left, top, right - left, height);
     }
+    let user = lane.first_user.and_then(|key| names.describe(key));
+    let user = user.map_or(String::new(), |user| format!(", first used in {user}"));
+    let chunk = format!("chunk {}, {}{user}", lane.id, bytes(lane.bytes));
+    let mark = |x: f64| format!("M{x} {}v{}", rounded(top), rounded(height));
     html! {
-        @for ((state, place), path) in paths {
-            path class=(chunks::class(state, place)) d=(path) {
-                title {
-                    "chunk " (lane.id) ", " (bytes(lane.bytes)) ": " (chunks::words(state, place))
-                }
+        @for (condition, path) in paths {
+            path class=(chunks::class(condition)) d=(path) {
+                title { (chunk) "\n" (chunks::describe(condition)) }
             }
+        }
+        @for (to, class, label) in DIRECTIONS {
+            @let path: String = marks(picture, lane, to).into_iter().map(mark).collect();
+            @if !path.is_empty() { path class=(class) d=(path) { title { (chunk) "\n" (label) } } }
         }
     }
 }

@@ -1,109 +1,118 @@
-//! Memory over one step, above the phases and scopes that ran.
+//! Memory over one stage, by kind and origin, above the phases and scopes that ran.
 
-use super::{CHARACTER, Tile, WIDTH, brief, wide};
-use crate::cli::nesting::{Key, Names};
-use crate::cli::replay::Picture;
-use crate::draw::axis::{Axis, LEFT};
-use crate::draw::bar::{key, segments};
-use crate::draw::{figure, px};
-use crate::summary::Parts;
-use crate::text::{bytes, duration, fraction, plain, shorten};
+use super::tracks::{self, name, x};
+use crate::cli::nesting::Names;
+use crate::cli::picture::{Level, Mark, Outcome, Picture};
+use crate::draw::bar::{Segment, key};
+use crate::draw::chart::{SIZE, canvas, percentage, plot, rounded, y};
+use crate::draw::memory::{model_segments, non_model_segment, origin_segments};
+use crate::draw::page::figure;
+use crate::summary::Stage;
+use crate::text::{bytes, duration};
 use maud::{Markup, html};
 use std::fmt::Write;
 
-const TOP: f64 = 26.0;
-const BOTTOM: f64 = 290.0;
-const PITCH: f64 = Tile::HEIGHT + 2.0;
-
-/// Where a time lies across the page.
-pub fn x(picture: &Picture, t: u64) -> f64 {
-    let along = fraction(t.saturating_sub(picture.start), picture.end - picture.start);
-    px(LEFT + along * (WIDTH - LEFT))
-}
+const HEIGHT: u32 = 250;
+/// A rise is drawn this much too early, so that the briefest spike can be seen.
+const MIN_SPIKE_WIDTH: f64 = 1.0;
 
 pub fn chart(picture: &Picture, names: &Names) -> Markup {
-    let axis = Axis {
-        most: picture.peak.bytes,
-        top: TOP,
-        bottom: BOTTOM,
-        right: WIDTH,
+    let Some(peak) = picture.peak else {
+        return html! {};
     };
-    let levels = picture.spans.iter().enumerate();
-    let levels: Vec<_> = levels.filter(|(_, s)| !s.slices().is_empty()).collect();
-    let height = BOTTOM + 6.0 + PITCH * levels.len() as f64;
-    let kinds = segments(&Parts::default());
     let slices = picture.memory.slices();
-    let is_used = |kind: &usize| {
-        slices
-            .iter()
-            .any(|s| segments(&s.value.parts)[*kind].bytes > 0)
+    let stacks: Vec<_> = slices.iter().map(|slice| stack(&slice.value)).collect();
+    let layers = stacks.first().map_or(&[][..], Vec::as_slice);
+    let is_used = |&layer: &usize| stacks.iter().any(|stack| stack[layer].bytes > 0);
+    let used: Vec<usize> = (0..layers.len()).filter(is_used).collect();
+    let title = title(picture);
+    let shapes = html! {
+        @for &layer in used.iter().rev() {
+            path class=(layers[layer].class) d=(area(picture, &stacks, layer, peak.bytes)) {}
+        }
+        (tracks::dividers(picture))
+        (tooltips(picture, names, &stacks))
     };
-    let used: Vec<usize> = (0..kinds.len()).filter(is_used).collect();
-    let title = match picture.step {
-        Some(step) if picture.failed => format!("Memory over step {step}, which failed"),
-        Some(step) => format!("Memory over step {step}"),
-        None => "Memory over the recorded scopes".into(),
-    };
+    let dot = html! { span.peak-dot style={ "left:" (percentage(x(picture, peak.t))) } {} };
     let content = html! {
-        (axis.grid())
-        @for &kind in used.iter().rev() {
-            path class=(kinds[kind].class) d=(area(picture, &axis, kind)) {}
-        }
-        @for phase in picture.spans[0].slices().iter().skip(1).take(64) {
-            @let x = x(picture, phase.start);
-            line.divider x1=(x) x2=(x) y1=(TOP) y2=(BOTTOM + 4.0) {}
-        }
-        (probes(picture, names))
-        @for (row, (level, _)) in levels.iter().enumerate() {
-            g { (spans(picture, names, *level, BOTTOM + 5.0 + PITCH * row as f64)) }
-        }
-        (marker(picture, names))
+        (peak_label(picture, names, peak))
+        (plot(peak.bytes, HEIGHT, html! { (canvas(&title, shapes)) (dot) }))
+        (tracks::draw(picture, names))
+        p.keys { @for layer in used { (key(layers[layer].class, &layers[layer].label)) } }
     };
     let hint = format!(
-        "{} of host time; the height is the most allocated between two scope boundaries",
+        "{} of host time; the height is the most that was allocated between two scope boundaries",
         duration((picture.end - picture.start) as f64 / 1e9)
     );
-    let picture = html! {
-        (wide(height, &title, content))
-        p.keys { @for kind in used { (key(kinds[kind].class, kinds[kind].label)) } }
-    };
-    figure(&title, &hint, picture)
+    figure(&title, &hint, content)
 }
 
-/// The outline of one kind of memory and all that are stacked beneath it.
-fn area(picture: &Picture, axis: &Axis, kind: usize) -> String {
-    let mut path = format!("M{LEFT} {BOTTOM}");
-    let mut before = BOTTOM;
-    for slice in picture.memory.slices() {
-        let stacked = segments(&slice.value.parts).map(|segment| segment.bytes);
-        let y = axis.y(stacked[..=kind].iter().sum());
-        if y != before {
-            // A rise starts a little early, so that the briefest spike can be seen.
-            let early = if y < before { 0.8 } else { 0.0 };
-            let x = px((x(picture, slice.start) - early).max(LEFT));
-            let _ = write!(path, "H{x}V{y}");
-            before = y;
+fn title(picture: &Picture) -> String {
+    match (picture.stage, picture.outcome) {
+        (
+            Stage {
+                step: Some(step), ..
+            },
+            Outcome::Failed,
+        ) => {
+            format!("Memory over step {step}, which failed")
+        }
+        (
+            Stage {
+                step: Some(step), ..
+            },
+            Outcome::Unfinished,
+        ) => {
+            format!("Memory over step {step}, which didn't finish")
+        }
+        (
+            Stage {
+                step: Some(step), ..
+            },
+            _,
+        ) => format!("Memory over step {step}"),
+        (stage, _) if stage.steps_before.is_some() => format!("Memory{}", stage.suffix()),
+        _ => "Memory over the recorded scopes".into(),
+    }
+}
+
+/// A level's layers from the bottom up. Every level has the same layers, and most are empty.
+fn stack(level: &Level) -> Vec<Segment> {
+    let mut layers = model_segments(&level.parts, &[]);
+    layers.extend(origin_segments(&level.origins.unwrap_or_default()));
+    let mut undivided = non_model_segment(&level.parts);
+    undivided.bytes -= level.origins.map_or(0, |origins| origins.total());
+    layers.push(undivided);
+    layers
+}
+
+/// The outline of one layer together with all that lie beneath it.
+fn area(picture: &Picture, stacks: &[Vec<Segment>], layer: usize, most: u64) -> String {
+    let (mut path, mut before) = (format!("M0 {SIZE}"), SIZE);
+    for (slice, stack) in picture.memory.slices().iter().zip(stacks) {
+        let top = y(stack[..=layer].iter().map(|it| it.bytes).sum(), most);
+        if top != before {
+            let early = if top < before { MIN_SPIKE_WIDTH } else { 0.0 };
+            let left = rounded((x(picture, slice.start) - early).max(0.0));
+            let _ = write!(path, "H{left}V{top}");
+            before = top;
         }
     }
-    format!("{path}H{WIDTH}V{BOTTOM}z")
+    format!("{path}H{SIZE}V{SIZE}z")
 }
 
-fn name(names: &Names, key: Key) -> String {
-    let name = names.whereabouts(None, key).name();
-    name.unwrap_or_else(|| "no scope".into())
-}
-
-/// Unseen boxes that tell, on hover, what ran and what was allocated.
-fn probes(picture: &Picture, names: &Names) -> Markup {
+/// Invisible boxes that tell, on hover, what ran and what was allocated.
+fn tooltips(picture: &Picture, names: &Names, stacks: &[Vec<Segment>]) -> Markup {
     html! {
-        @for slice in picture.memory.slices() {
+        @for (slice, stack) in picture.memory.slices().iter().zip(stacks) {
             @let (left, right) = (x(picture, slice.start), x(picture, slice.end));
-            @let parts = slice.value.parts;
             @if right - left >= 0.5 {
-                rect.probe x=(left) y=(TOP) width=(px(right - left)) height=(BOTTOM - TOP) {
+                rect x=(left) width=(rounded(right - left)) height=(SIZE) {
                     title {
-                        (name(names, slice.value.key)) "\n" (bytes(parts.total())) ": model "
-                        (bytes(parts.model())) ", non-model " (bytes(parts.non_model))
+                        (name(names, slice.value.key)) ": " (bytes(slice.value.parts.total()))
+                        @for layer in stack.iter().rev().filter(|layer| layer.bytes > 0) {
+                            "\n" (bytes(layer.bytes)) " " (layer.label)
+                        }
                     }
                 }
             }
@@ -111,39 +120,15 @@ fn probes(picture: &Picture, names: &Names) -> Markup {
     }
 }
 
-fn spans(picture: &Picture, names: &Names, level: usize, y: f64) -> Markup {
+/// The label is shifted back by as much of its width as it is along the chart, and so never
+/// sticks out at either end.
+fn peak_label(picture: &Picture, names: &Names, peak: Mark) -> Markup {
+    let along = percentage(x(picture, peak.t));
     html! {
-        text.end x=(LEFT - 8.0) y=(y + 13.5) {
-            @match level { 0 => "phase", 1 => "scope", _ => "" }
-        }
-        @for span in picture.spans[level].slices() {
-            @let (left, right) = (x(picture, span.start), x(picture, span.end));
-            @let class = if level == 0 { "span phase" } else { "span" };
-            @let tile = Tile { x: left, y, width: right - left, class };
-            @let whole = name(names, span.value);
-            @let time = duration((span.end - span.start) as f64 / 1e9);
-            @let path = names.path(span.value).map_or(whole.clone(), |path| plain(&path));
-            @let timed = format!("{whole} · {time}");
-            @if tile.width >= 0.5 {
-                @let labels = [&timed, &path, brief(&path)];
-                (tile.draw(&labels[level.min(2)..], &timed))
-            }
-            @if span.value == picture.peak.key && (span.start..=span.end).contains(&picture.peak.t) {
-                (Tile { class: "marked", ..tile }.rect(None))
+        div.above {
+            p.peak-label style={ "left:" (along) ";transform:translateX(-" (along) ")" } {
+                "peak " (bytes(peak.bytes)) " · " (name(names, peak.key))
             }
         }
-    }
-}
-
-fn marker(picture: &Picture, names: &Names) -> Markup {
-    let x = x(picture, picture.peak.t);
-    let place = shorten(&name(names, picture.peak.key), 60);
-    let label = format!("peak {} · {place}", bytes(picture.peak.bytes));
-    let half = label.chars().count() as f64 * CHARACTER * 0.6;
-    html! {
-        line.peak-line x1=(LEFT) x2=(WIDTH) y1=(TOP) y2=(TOP) {}
-        line.peak-line x1=(x) x2=(x) y1=(TOP) y2=(BOTTOM + 4.0) {}
-        circle.peak-dot cx=(x.min(WIDTH - 5.0)) cy=(TOP) r="5" {}
-        text.peak-label.middle x=(px(x.clamp(half, WIDTH - half))) y=(TOP - 11.0) { (label) }
     }
 }

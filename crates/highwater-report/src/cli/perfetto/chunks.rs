@@ -1,7 +1,6 @@
 //! A track for each chunk's place and state, one for operations, and counters of their bytes.
 
 use super::trace::{Arg, Counter, Trace, Track};
-use crate::draw::chunks::words;
 use highwater_status::recording::{Chunk, ChunkOp};
 use highwater_status::{ChunkState, Place};
 use std::collections::BTreeMap;
@@ -10,7 +9,7 @@ use std::io;
 #[derive(Default)]
 pub struct ChunkTracks {
     title: String,
-    chunks: BTreeMap<u64, (Track, Option<Standing>)>,
+    chunks: BTreeMap<u64, (Track, Option<ChunkCondition>)>,
     on_device: u128,
     on_host: u128,
     now: u64,
@@ -19,7 +18,7 @@ pub struct ChunkTracks {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Standing {
+struct ChunkCondition {
     state: ChunkState,
     place: Place,
     bytes: u64,
@@ -53,21 +52,21 @@ impl ChunkTracks {
             trace.end(operations, self.now, &facts)?;
             self.idle_since = self.now;
         }
-        self.stand(trace, chunk)
+        self.update_condition(trace, chunk)
     }
 
-    fn stand(&mut self, trace: &mut Trace, chunk: &Chunk) -> io::Result<()> {
+    fn update_condition(&mut self, trace: &mut Trace, chunk: &Chunk) -> io::Result<()> {
         let next = Track::chunk(self.chunks.len());
         if !self.chunks.contains_key(&chunk.id) {
             trace.name_track(next, &format!("{} (chunk {})", chunk.group, chunk.id))?;
         }
-        let (track, standing) = self.chunks.entry(chunk.id).or_insert((next, None));
-        let after = (chunk.op != ChunkOp::Remove).then_some(Standing {
+        let (track, condition) = self.chunks.entry(chunk.id).or_insert((next, None));
+        let after = (chunk.op != ChunkOp::Remove).then_some(ChunkCondition {
             state: chunk.state,
             place: chunk.place,
             bytes: chunk.bytes,
         });
-        let before = std::mem::replace(standing, after);
+        let before = std::mem::replace(condition, after);
         if before == after {
             return Ok(());
         }
@@ -75,15 +74,19 @@ impl ChunkTracks {
             trace.end(*track, self.now, &[])?;
         }
         if after.is_some() {
-            trace.begin(*track, self.now, &words(chunk.state, chunk.place))?;
+            let name = match chunk.place {
+                Place::Nowhere => chunk.state.to_string(),
+                place => format!("{} on the {place}", chunk.state),
+            };
+            trace.begin(*track, self.now, &name)?;
         }
         for (place, counter, sum) in [
             (Place::Device, Counter::ChunksOnDevice, &mut self.on_device),
             (Place::Host, Counter::ChunksOnHost, &mut self.on_host),
         ] {
-            let there = |standing: Option<Standing>| {
-                let standing = standing.filter(|standing| standing.place == place);
-                standing.map_or(0, |standing| u128::from(standing.bytes))
+            let there = |condition: Option<ChunkCondition>| {
+                let condition = condition.filter(|condition| condition.place == place);
+                condition.map_or(0, |condition| u128::from(condition.bytes))
             };
             *sum = *sum + there(after) - there(before);
             trace.count(self.now, counter, (*sum).try_into().unwrap_or(u64::MAX))?;

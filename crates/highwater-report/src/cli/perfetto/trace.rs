@@ -1,7 +1,10 @@
-//! The Trace Event Format.
+//! Writes records in the Trace Event Format.
 
 use crate::text::plain;
+use highwater_status::Origin;
 use serde::Serialize;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 /// Perfetto shows a process for the trainer, and one that holds its chunks.
@@ -27,7 +30,7 @@ impl Track {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Counter {
     Allocated,
     Peak,
@@ -35,16 +38,23 @@ pub enum Counter {
     NonModel,
     ChunksOnDevice,
     ChunksOnHost,
+    /// The part of `Peak` that is non-model data of one origin.
+    Origin(Origin),
 }
 
-const COUNTERS: [&str; 6] = [
-    "allocated",
-    "peak",
-    "model data",
-    "non-model data",
-    "chunks on the device",
-    "chunks on the host",
-];
+impl Counter {
+    fn name(self) -> Cow<'static, str> {
+        match self {
+            Self::Allocated => "allocated".into(),
+            Self::Peak => "peak".into(),
+            Self::Model => "model data".into(),
+            Self::NonModel => "non-model data".into(),
+            Self::ChunksOnDevice => "chunks on the device".into(),
+            Self::ChunksOnHost => "chunks on the host".into(),
+            Self::Origin(origin) => format!("peak by origin: {origin}").into(),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(untagged)]
@@ -59,7 +69,8 @@ pub struct Trace<'a> {
     out: &'a mut dyn Write,
     /// One record, so that `out` is called once for it.
     line: Vec<u8>,
-    counted: [Option<u64>; COUNTERS.len()],
+    /// Each counter's last value.
+    counted: BTreeMap<Counter, u64>,
     has_periods: bool,
 }
 
@@ -78,7 +89,7 @@ impl<'a> Trace<'a> {
         self.out.write_all(b"\n]}\n")
     }
 
-    /// Keys are written as they are: escaping them all was a tenth of the command's time.
+    /// Writes one record. Keys aren't escaped, since they are ours and escaping them is slow.
     fn put(&mut self, ph: &str, on: Track, t: u64, name: &str, args: Args) -> io::Result<()> {
         let opening = if self.line.is_empty() { "{" } else { ",\n{" };
         let line = &mut self.line;
@@ -136,15 +147,17 @@ impl<'a> Trace<'a> {
     }
 
     /// Something that happened to the job as a whole.
-    pub fn mark(&mut self, t: u64, text: &str) -> io::Result<()> {
-        self.put("i", Track::thread(0), t, text, &[])
+    pub fn mark(&mut self, t: u64, text: &str, args: Args) -> io::Result<()> {
+        self.put("i", Track::thread(0), t, text, args)
     }
 
     pub fn count(&mut self, t: u64, counter: Counter, bytes: u64) -> io::Result<()> {
-        if self.counted[counter as usize].replace(bytes) == Some(bytes) {
+        // An origin gets no track until it has some memory.
+        let initial = matches!(counter, Counter::Origin(_)).then_some(0);
+        if self.counted.insert(counter, bytes).or(initial) == Some(bytes) {
             return Ok(());
         }
-        let name = COUNTERS[counter as usize];
+        let name = &counter.name();
         self.put(
             "C",
             Track::thread(0),

@@ -1,9 +1,20 @@
-//! Telling a leak from a warm-up or a single jump.
+//! Steps in brief, and how fast the memory that they leave behind rises.
 
-use super::Step;
+use serde::Serialize;
 
 /// A change of no more than this is noise on a host, such as a log that grows.
 pub const NOISE_BYTES: u64 = 16 << 10;
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Step {
+    pub step: u64,
+    /// False for a step that failed, or that the file stops in.
+    pub finished: bool,
+    pub seconds: Option<f64>,
+    pub peak_bytes: Option<u64>,
+    pub peak_model_bytes: Option<u64>,
+    pub end_bytes: Option<u64>,
+}
 
 /// The bytes by which the end-of-step baseline rises with each step, or `None` with too few steps.
 ///

@@ -1,0 +1,178 @@
+//! What the charts of one stage of a recording are drawn from.
+
+use super::nesting::RegionKey;
+use super::series::{Series, Weight};
+use crate::draw::chunks::Condition;
+use crate::summary::{Parts, Stage, fit_origins};
+use highwater_status::recording::{Chunk, ChunkOp, Sample};
+use highwater_status::{ChunkState, Origin, OriginBytes, Place};
+use std::collections::BTreeMap;
+
+/// How many slices of time a chart shows: about one for each pixel.
+pub const COLUMNS: u64 = 1000;
+/// One track for the phases, and one for each of three depths of scopes.
+pub const TRACKS: usize = 4;
+const MAX_LANES: usize = 512;
+const MAX_MOVES: u64 = 20_000;
+
+/// The most that was allocated between two samples, and what was running.
+#[derive(Clone, Copy)]
+pub struct Level {
+    pub parts: Parts,
+    pub origins: Option<OriginBytes>,
+    pub key: RegionKey,
+}
+
+impl Level {
+    /// The highest point since the sample before.
+    pub fn at_peak(sample: &Sample, key: RegionKey) -> Self {
+        let parts = match sample.peak_model {
+            Some(model) if sample.peak >= sample.allocated => Parts::new(sample.peak, model),
+            _ => Parts::new(sample.peak.max(sample.allocated), sample.model),
+        };
+        let fit = |origins| fit_origins(origins, parts.non_model, Origin::Unknown);
+        let origins = sample.peak_origins.map(fit);
+        Self {
+            parts,
+            origins,
+            key,
+        }
+    }
+
+    /// The sample's own moment. Its origins are known only if that is also its peak.
+    pub fn at_end(sample: &Sample, key: RegionKey) -> Self {
+        match sample.peak > sample.allocated {
+            true => Self {
+                parts: Parts::new(sample.allocated, sample.model),
+                origins: None,
+                key,
+            },
+            false => Self::at_peak(sample, key),
+        }
+    }
+}
+
+impl Weight for Level {
+    fn weight(&self) -> u64 {
+        self.parts.total()
+    }
+}
+
+impl Weight for RegionKey {
+    fn weight(&self) -> u64 {
+        0
+    }
+}
+
+impl Weight for Condition {
+    fn weight(&self) -> u64 {
+        u64::from(self.0 == Place::Device) + u64::from(self.1 == ChunkState::Compute)
+    }
+}
+
+/// A stage's peak, or the point at which it failed.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub bytes: u64,
+    /// `None` if the sample that held it was dropped.
+    pub level: Option<Level>,
+    pub key: RegionKey,
+    pub t: u64,
+}
+
+/// One chunk over time.
+#[derive(Clone)]
+pub struct Lane {
+    pub id: u64,
+    pub group: String,
+    pub bytes: u64,
+    /// The scope that first computed with it.
+    pub first_user: Option<RegionKey>,
+    pub history: Series<Condition>,
+    /// When it moved, and where to.
+    pub moves: Vec<(u64, Place)>,
+    latest: Option<(u64, Condition)>,
+}
+
+impl Lane {
+    /// Notes that the chunk is in this condition from `t` on, or that it is gone.
+    fn change(&mut self, t: u64, condition: Option<Condition>) {
+        match self.latest {
+            Some((_, before)) if Some(before) == condition => return,
+            Some((since, before)) => self.history.push(since, t, before),
+            None => {}
+        }
+        self.latest = condition.map(|condition| (t, condition));
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Outcome {
+    #[default]
+    Finished,
+    Failed,
+    /// The file stops in it.
+    Unfinished,
+}
+
+#[derive(Clone, Default)]
+pub struct Picture {
+    pub stage: Stage,
+    pub outcome: Outcome,
+    pub start: u64,
+    /// The time of the last sample.
+    pub end: u64,
+    pub peak: Option<Mark>,
+    pub failure: Option<Mark>,
+    pub memory: Series<Level>,
+    pub tracks: [Series<RegionKey>; TRACKS],
+    pub lanes: BTreeMap<u64, Lane>,
+    /// How often any chunk moved, also those that have no lane.
+    pub moves: u64,
+}
+
+impl Picture {
+    /// Adds a chunk's event at time `t`. `running` is the innermost open region.
+    pub fn add_chunk(&mut self, t: u64, chunk: &Chunk, running: Option<RegionKey>) {
+        self.moves += u64::from(chunk.op == ChunkOp::Move);
+        if self.lanes.len() < MAX_LANES {
+            self.lanes.entry(chunk.id).or_insert_with(|| Lane {
+                id: chunk.id,
+                group: chunk.group.clone(),
+                bytes: chunk.bytes,
+                first_user: None,
+                history: Series::default(),
+                moves: Vec::new(),
+                latest: None,
+            });
+        }
+        let Some(lane) = self.lanes.get_mut(&chunk.id) else {
+            return;
+        };
+        if chunk.op == ChunkOp::Move && self.moves <= MAX_MOVES {
+            lane.moves.push((t, chunk.place));
+        }
+        if chunk.state == ChunkState::Compute && lane.first_user.is_none() {
+            lane.first_user = running.filter(|key| key.scope.is_some());
+        }
+        // A chunk's condition at the start of a step is written a moment after that start.
+        let is_initial = chunk.op == ChunkOp::Present && self.memory.slices().len() <= 1;
+        let condition = (chunk.op != ChunkOp::Remove).then_some((chunk.place, chunk.state));
+        lane.change(if is_initial { self.start } else { t }, condition);
+    }
+
+    /// A copy with no more detail than a chart can show.
+    pub fn to_drawable(&self) -> Self {
+        let mut picture = self.clone();
+        let column = (self.end - self.start) / COLUMNS;
+        picture.memory.merge(column);
+        for track in &mut picture.tracks {
+            track.merge(column);
+        }
+        for lane in picture.lanes.values_mut() {
+            lane.change(self.end, None);
+            lane.history.merge(column);
+        }
+        picture
+    }
+}

@@ -1,0 +1,112 @@
+//! The first lines of `show`, which answer the user's question. The most urgent comes first.
+
+use crate::cli::run::Run;
+use crate::summary::{Ending, Failure, Finding, Moment, Summary};
+use crate::text::{bytes, count, plain};
+
+const MAX_FINDINGS: usize = 8;
+const MAX_OTHER_DEVICES: usize = 8;
+
+/// A label and its text. A line with no label continues the one before.
+type Line = (&'static str, String);
+
+pub fn lines(run: &Run, found_in: Option<&str>) -> Vec<Line> {
+    let summary = &run.summary;
+    let mut lines = Vec::new();
+    if let Some(exit) = summary.bad_exit() {
+        lines.extend(failure("Ended", exit, summary.fatal_failure()));
+    }
+    let (leaks, others): (Vec<_>, Vec<_>) = summary.findings.iter().partition(|it| it.is_leak());
+    lines.extend(findings("Leak", &leaks));
+    match &summary.peak {
+        Some(peak) => lines.extend(moment("Peak", peak, summary)),
+        None => lines.push(("Peak", format!("unknown: {}", summary.no_peak()))),
+    }
+    lines.extend(findings("Finding", &others));
+    if let Some(latest) = summary.contrasting_step().map(|step| &step.peak) {
+        let text = format!("peaked at {}{}", bytes(latest.bytes), latest.at.suffix());
+        lines.push(("Latest", format!("the last finished step {text}")));
+    }
+    if summary.bad_exit().is_none() {
+        lines.push(("Ended", run.ending()));
+    }
+    if let Some(earlier) = summary.earlier_failure() {
+        lines.extend(failure("Failed", &earlier.ending, Some(earlier)));
+    }
+    lines.extend(summary.possible_leak().map(|leak| ("Leak?", leak)));
+    let device = summary.device.as_ref();
+    let device = device.map_or(String::new(), |it| format!(", on {}", it.sentence()));
+    let steps = summary
+        .finished_steps
+        .map(|steps| format!(", {}", count(steps, "finished step")));
+    lines.push((
+        "Run",
+        summary.title() + &device + &steps.unwrap_or_default(),
+    ));
+    lines.extend(summary.identity().map(|identity| ("Trainer", identity)));
+    lines.extend(found_in.map(|folder| ("Folder", folder.into())));
+    lines.extend(
+        run.other_devices
+            .iter()
+            .take(MAX_OTHER_DEVICES)
+            .filter_map(other_device),
+    );
+    lines.extend(summary.chunks.map(|chunks| ("Chunks", chunks.sentence())));
+    lines.extend(summary.notes.iter().map(|note| ("Note", note.clone())));
+    lines
+}
+
+fn failure(label: &'static str, ending: &Ending, details: Option<&Failure>) -> Vec<Line> {
+    let request = details.and_then(Failure::request);
+    let request = request.or_else(|| ending.requested_bytes.map(bytes));
+    let held = details.and_then(|failure| failure.moment.as_ref());
+    let held = held.map_or(String::new(), |it| {
+        format!(", with {} allocated", bytes(it.bytes))
+    });
+    let lines = [
+        Some((label, ending.sentence())),
+        request.map(|request| ("", format!("It asked for {request}{held}."))),
+        ending.tag_list().map(tags),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+fn moment(label: &'static str, moment: &Moment, summary: &Summary) -> Vec<Line> {
+    let share = summary.share_of_capacity(moment.bytes);
+    let share = share.map(|share| format!(" ({share})")).unwrap_or_default();
+    let text = format!("{}{}{share}", bytes(moment.bytes), moment.at.suffix());
+    let new_tags = moment.tag_list().filter(|_| !summary.failed_at_peak());
+    [(label, text)]
+        .into_iter()
+        .chain(new_tags.map(tags))
+        .collect()
+}
+
+fn tags(list: String) -> Line {
+    ("", format!("The step's tags: {list}"))
+}
+
+fn findings(label: &'static str, findings: &[&Finding]) -> Vec<Line> {
+    let with_cure = |it: &&Finding| [(label, it.sentence()), ("", plain(&it.cure))];
+    let mut lines: Vec<_> = findings
+        .iter()
+        .take(MAX_FINDINGS)
+        .flat_map(with_cure)
+        .collect();
+    lines.retain(|(_, text)| !text.is_empty());
+    if findings.len() > MAX_FINDINGS {
+        let more = count((findings.len() - MAX_FINDINGS) as u64, "smaller one");
+        lines.push((label, format!("--json has {more} too.")));
+    }
+    lines
+}
+
+fn other_device(summary: &Summary) -> Option<Line> {
+    let (name, peak) = (summary.device.as_ref()?.name, bytes(summary.highest_bytes?));
+    let findings = match summary.findings.len() as u64 {
+        0 => String::new(),
+        findings => format!(", and has {}", count(findings, "finding")),
+    };
+    let text = format!("{name} peaked at {peak}{findings}: see --device {name}");
+    Some(("Also", text))
+}

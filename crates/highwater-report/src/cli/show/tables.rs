@@ -1,0 +1,151 @@
+//! The tables of `show`. A name comes last in its row, so that no name breaks a column.
+
+use crate::draw::bar::Segment;
+use crate::draw::memory::{model_segments, non_model_segment, origin_segments};
+use crate::summary::{Moment, Progress, ScopeRow, Share, Step, Tables};
+use crate::text::{bytes, change, duration, fraction, percent, plain};
+use anyhow::Result;
+use std::io::Write;
+
+const MAX_STEPS: usize = 10;
+const MAX_BLOCKS: usize = 5;
+const BAR_WIDTH: f64 = 30.0;
+const SCOPE_HEADS: &str = "      growth    retained        peak  phase      scope";
+
+/// What a moment was made of, and its largest blocks. `subject` begins the title.
+pub fn moment(out: &mut dyn Write, subject: &str, moment: &Moment) -> Result<()> {
+    let Some(parts) = &moment.parts else {
+        return Ok(());
+    };
+    let mut kinds = model_segments(parts, &moment.named);
+    kinds.push(non_model_segment(parts));
+    let origins = moment.origins.iter().flat_map(origin_segments);
+    let origins = origins.map(|origin| Segment {
+        label: format!("  {}", origin.label).into(),
+        ..origin
+    });
+    let kind_count = kinds.len();
+    let rows = kinds.into_iter().chain(origins).enumerate();
+    let rows: Vec<_> = rows.filter(|(_, row)| row.bytes > 0).collect();
+    let widest = rows.iter().map(|(_, row)| row.label.chars().count()).max();
+    let width = widest.unwrap_or(0).max(16);
+    if !rows.is_empty() {
+        writeln!(out, "\n{subject} was made of")?;
+    }
+    for (index, row) in rows {
+        let cell = if index < kind_count { "█" } else { "░" };
+        let bar = cell.repeat((fraction(row.bytes, moment.bytes) * BAR_WIDTH).ceil() as usize);
+        let (size, share) = (bytes(row.bytes), percent(row.bytes, moment.bytes));
+        writeln!(out, "  {size:>10}  {:<width$} {share:>5}  {bar}", row.label)?;
+    }
+    if moment.origins_estimated {
+        writeln!(
+            out,
+            "  The origins are estimates, from the readings between phases."
+        )?;
+    }
+    if !moment.blocks.is_empty() {
+        writeln!(out, "\nIts largest blocks")?;
+    }
+    for block in moment.blocks.iter().take(MAX_BLOCKS) {
+        writeln!(out, "  {:>10}  {}", bytes(block.bytes), block.description())?;
+    }
+    Ok(())
+}
+
+pub fn phases(out: &mut dyn Write, tables: &Tables) -> Result<()> {
+    if !tables.phases.is_empty() {
+        writeln!(out, "\nPeaks of the phases{}", tables.suffix())?;
+    }
+    for row in &tables.phases {
+        writeln!(out, "  {:>10}  {}", bytes(row.peak_bytes), row.phase)?;
+    }
+    Ok(())
+}
+
+pub fn ranking(out: &mut dyn Write, tables: &Tables, share: Share, top: usize) -> Result<()> {
+    let (verb, meaning) = match share {
+        Share::Growth => ("grew", "peak minus start"),
+        Share::Retained => ("retained", "end minus start"),
+    };
+    let ranked = tables.ranked(share, top);
+    if !ranked.is_empty() {
+        let when = tables.suffix();
+        writeln!(
+            out,
+            "\nScopes that {verb} most{when} ({meaning}, without the scopes inside)"
+        )?;
+        writeln!(out, "{SCOPE_HEADS}")?;
+    }
+    for entry in ranked {
+        let own = (entry.row.own_growth_bytes, entry.row.own_retained_bytes);
+        scope(out, entry.row, own, entry.remarks())?;
+    }
+    Ok(())
+}
+
+/// The scopes that a failed step had finished, and those that were open.
+pub fn progress(out: &mut dyn Write, tables: &Tables, limit: usize) -> Result<()> {
+    let progress = tables.progress(limit);
+    if !progress.rows.is_empty() {
+        writeln!(
+            out,
+            "\nScopes up to the failure{}\n{SCOPE_HEADS}",
+            tables.suffix()
+        )?;
+    }
+    for row in progress.rows {
+        let whole = (row.growth_bytes, row.retained_bytes);
+        let open = row.is_open_scope().then(|| "open".into());
+        scope(
+            out,
+            row,
+            whole,
+            open.into_iter().chain(Progress::remarks(row)).collect(),
+        )?;
+    }
+    if let Some(sentence) = progress.left_out {
+        writeln!(out, "  {sentence}")?;
+    }
+    Ok(())
+}
+
+fn scope(
+    out: &mut dyn Write,
+    row: &ScopeRow,
+    (growth, retained): (u64, i64),
+    remarks: Vec<String>,
+) -> Result<()> {
+    let (growth, retained, peak) = (bytes(growth), change(retained), bytes(row.peak_bytes));
+    let (phase, name) = (row.phase, plain(&row.scope));
+    write!(
+        out,
+        "  {growth:>10}  {retained:>10}  {peak:>10}  {phase:<9}  {name}"
+    )?;
+    if !remarks.is_empty() {
+        write!(out, "  ({})", remarks.join("; "))?;
+    }
+    Ok(writeln!(out)?)
+}
+
+pub fn steps(out: &mut dyn Write, steps: &[Step]) -> Result<()> {
+    match steps.len() {
+        0 => return Ok(()),
+        1..=MAX_STEPS => writeln!(out, "\nSteps")?,
+        all => writeln!(out, "\nThe last {MAX_STEPS} of the file's {all} steps")?,
+    }
+    writeln!(out, "        step        peak  at its end        time")?;
+    for step in &steps[steps.len().saturating_sub(MAX_STEPS)..] {
+        let cell = |text: Option<String>| text.unwrap_or_else(|| "-".into());
+        writeln!(
+            out,
+            "  {:>10}  {:>10}  {:>10}  {:>10}{}",
+            step.step,
+            cell(step.peak_bytes.map(bytes)),
+            cell(step.end_bytes.map(bytes)),
+            cell(step.seconds.map(duration)),
+            if step.finished { "" } else { "  didn't finish" }
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! What a page says first: the failure, the findings and the peak.
+
+use super::bar::{bar, legend};
+use super::memory::moment_segments;
+use super::page::figure;
+use super::scopes::progress;
+use crate::summary::{Ending, Failure, Finding, Moment, Position, Summary};
+use crate::text::{bytes, count, plain};
+use maud::{Markup, html};
+
+const MAX_FINDINGS: usize = 8;
+const MAX_BLOCKS: usize = 5;
+
+/// How the job died, if it did: where, what it asked for, and what held the memory.
+pub fn death(summary: &Summary) -> Markup {
+    let Some(exit) = summary.bad_exit() else {
+        return html! {};
+    };
+    let failure = summary.fatal_failure();
+    let moment = failure.and_then(|failure| failure.moment.as_ref());
+    let request = failure.and_then(Failure::request);
+    let request = request.or_else(|| exit.requested_bytes.map(bytes));
+    html! {
+        p.headline {
+            strong { (capitalised(&exit.verdict())) } " " (place(&exit.at)) " "
+            small { (joined([exit.at.stage.name(), exit.tag_list()])) }
+        }
+        @if request.is_some() || exit.message.is_some() {
+            p.alert.bad {
+                @if let Some(request) = request { b { "It asked for " (request) ". " } }
+                @if let Some(message) = &exit.message { code { (plain(message)) } }
+            }
+        }
+        @if let Some(moment) = moment { (held(summary, moment)) }
+        @if let Some(note) = failure.and_then(Failure::age_note) { p.note { (note) } }
+    }
+}
+
+/// The scopes that a failed step had finished, beside the largest blocks of that moment.
+pub fn failure_details(failure: &Failure, rows: usize) -> Markup {
+    html! {
+        div.pair {
+            @if let Some(tables) = &failure.tables { (progress(tables, rows)) }
+            @if let Some(moment) = &failure.moment { (blocks("at the failure", moment)) }
+        }
+    }
+}
+
+/// The size of a failure's moment, over a bar of its parts.
+pub fn held(summary: &Summary, moment: &Moment) -> Markup {
+    let title = format!("{} was allocated at that moment", bytes(moment.bytes));
+    let is_peak = summary.highest_bytes == Some(moment.bytes);
+    let hint = joined([
+        is_peak.then(|| "the peak of the run".into()),
+        summary.share_of_capacity(moment.bytes),
+    ]);
+    figure(&title, &hint, composition(moment, 0))
+}
+
+/// The trainer's findings with their cures, leaks first. Then failures that the job survived.
+pub fn findings(summary: &Summary) -> Markup {
+    let mut findings: Vec<_> = summary.findings.iter().collect();
+    findings.sort_by_key(|finding| !finding.is_leak());
+    let more = findings.len().saturating_sub(MAX_FINDINGS) as u64;
+    let earlier = summary.earlier_failure().map(|failure| &failure.ending);
+    html! {
+        @for finding in findings.iter().take(MAX_FINDINGS) {
+            p.alert.finding { (finding_text(finding)) }
+        }
+        @if more > 0 { p.note { "The JSON report has " (count(more, "smaller finding")) "." } }
+        @if let Some(leak) = summary.possible_leak() {
+            p.alert { b { "Possible leak: " } (leak) "." }
+        }
+        @if let Some(ending) = earlier { p.alert.bad { b { "Last failure: " } (refusal(ending)) } }
+    }
+}
+
+pub fn finding_text(finding: &Finding) -> Markup {
+    html! {
+        b.chip.warn { (finding.kind.as_str().replace('_', " ")) } " " (finding.sentence()) " "
+        b.cure { (plain(&finding.cure)) }
+    }
+}
+
+/// A failure in one sentence, with the size that was refused.
+pub fn refusal(ending: &Ending) -> Markup {
+    html! {
+        (ending.sentence())
+        @if let Some(size) = ending.requested_bytes { " (it asked for " (bytes(size)) ")" }
+    }
+}
+
+/// The run's peak in one line, over a bar whose full width stands for at least `scale` bytes.
+pub fn peak(summary: &Summary, scale: u64) -> Markup {
+    let Some(peak) = &summary.peak else {
+        return html! { p.headline { span.muted { "No peak to show: " (summary.no_peak()) "." } } };
+    };
+    let facts = [
+        peak.at.stage.name(),
+        summary.share_of_capacity(peak.bytes),
+        peak.tag_list(),
+    ];
+    html! {
+        p.headline {
+            span { "Peak" } " " strong { (bytes(peak.bytes)) } " " (place(&peak.at)) " "
+            small { (joined(facts)) }
+        }
+        (composition(peak, scale))
+    }
+}
+
+/// The latest step's peak on the scale of the run's, if the two tell different things.
+pub fn latest_step(summary: &Summary, scale: u64) -> Markup {
+    let Some(latest) = summary.contrasting_step() else {
+        return html! {};
+    };
+    let segments = moment_segments(&latest.peak);
+    let scale = scale.max(summary.highest_bytes.unwrap_or(0));
+    let title = format!("The latest step peaked at {}", bytes(latest.peak.bytes));
+    let content = html! { (bar(&segments, scale)) (legend(&segments)) };
+    figure(&title, latest.peak.at.suffix().trim(), content)
+}
+
+pub fn notes(summary: &Summary) -> Markup {
+    html! { @for note in &summary.notes { p.alert.quiet { (note) } } }
+}
+
+/// The largest blocks of a moment. `when` completes the title.
+pub fn blocks(when: &str, moment: &Moment) -> Markup {
+    let title = format!("The largest blocks {when}{}", moment.at.stage.suffix());
+    let table = html! {
+        table {
+            @for block in moment.blocks.iter().take(MAX_BLOCKS) {
+                tr { td.name { code { (block.description()) } } td.n { (bytes(block.bytes)) } }
+            }
+        }
+    };
+    html! { @if !moment.blocks.is_empty() { (figure(&title, "", table)) } }
+}
+
+fn composition(moment: &Moment, scale: u64) -> Markup {
+    let segments = moment_segments(moment);
+    html! {
+        @if !segments.is_empty() {
+            div.thick { (bar(&segments, scale.max(moment.bytes))) }
+            (legend(&segments))
+        }
+        @if moment.origins_estimated {
+            p.note { "The origins are estimates, from the readings between phases." }
+        }
+    }
+}
+
+fn place(at: &Position) -> Markup {
+    html! {
+        @match at.name() {
+            Some(name) => { span { "in" } " " code { (name) } }
+            None => @if at.phase.is_some() { span { "outside any scope" } }
+        }
+    }
+}
+
+fn joined<const N: usize>(facts: [Option<String>; N]) -> String {
+    facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+}
+
+fn capitalised(verdict: &str) -> String {
+    verdict[..1].to_uppercase() + &verdict[1..]
+}

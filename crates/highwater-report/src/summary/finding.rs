@@ -1,0 +1,52 @@
+//! The trainer's findings, as the reports present them.
+
+use crate::text::plain;
+use highwater_status::{FindingKind, Phase};
+use serde::Serialize;
+use std::cmp::Reverse;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub kind: FindingKind,
+    pub bytes: u64,
+    pub phase: Option<Phase>,
+    pub scope: Option<String>,
+    pub source: Option<String>,
+    pub text: String,
+    pub cure: String,
+    pub saving_bytes: Option<u64>,
+    pub bytes_per_step: Option<u64>,
+}
+
+impl Finding {
+    /// A trainer's findings, largest first.
+    pub fn list(findings: &[highwater_status::Finding]) -> Vec<Self> {
+        let convert = |finding: &highwater_status::Finding| Self {
+            kind: finding.kind,
+            bytes: finding.bytes,
+            phase: finding.phase,
+            scope: finding.scope.clone(),
+            source: finding.source.clone(),
+            text: finding.text.clone(),
+            cure: finding.cure.clone(),
+            saving_bytes: finding.saving,
+            bytes_per_step: finding.bytes_per_step,
+        };
+        let mut findings: Vec<_> = findings.iter().map(convert).collect();
+        findings.sort_by_key(|finding| Reverse(finding.bytes));
+        findings
+    }
+
+    pub fn is_leak(&self) -> bool {
+        self.kind == FindingKind::Leak
+    }
+
+    /// What was found, with the source line if the trainer's text doesn't name it.
+    pub fn sentence(&self) -> String {
+        let text = plain(&self.text);
+        match self.source.as_deref().filter(|at| !self.text.contains(at)) {
+            Some(source) => format!("{text} ({})", plain(source)),
+            None => text,
+        }
+    }
+}

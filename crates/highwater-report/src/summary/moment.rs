@@ -1,0 +1,151 @@
+//! What was allocated at one moment, and what it was made of.
+
+use super::position::{Position, Stage, place_name};
+use crate::text::plain;
+use highwater_status::{Kind, ModelBytes, NamedBytes, Origin, OriginBytes, Phase};
+use serde::{Serialize, Serializer};
+use std::collections::BTreeMap;
+
+const MAX_TAGS: usize = 16;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Moment {
+    pub bytes: u64,
+    #[serde(flatten)]
+    pub at: Position,
+    /// `None` if the file holds only the moment's size.
+    pub parts: Option<Parts>,
+    /// They sum to the non-model data of `parts`.
+    #[serde(serialize_with = "every_origin")]
+    pub origins: Option<OriginBytes>,
+    pub origins_estimated: bool,
+    /// Memory that the user has named. It is part of the other model data.
+    pub named: Vec<NamedBytes>,
+    pub blocks: Vec<Block>,
+    pub tags: BTreeMap<String, String>,
+}
+
+/// One of the largest allocations that were alive.
+#[derive(Clone, Debug, Serialize)]
+pub struct Block {
+    pub bytes: u64,
+    pub phase: Phase,
+    pub scope: Option<String>,
+    pub source: Option<String>,
+    pub tensor: Option<String>,
+}
+
+/// Allocated bytes by kind. They sum to the whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Parts {
+    pub parameters: u64,
+    pub gradients: u64,
+    pub optimizer: u64,
+    pub other: u64,
+    pub non_model: u64,
+}
+
+impl Parts {
+    pub fn new(allocated: u64, model: ModelBytes) -> Self {
+        let model = model.capped(allocated);
+        Self {
+            parameters: model[Kind::Parameters],
+            gradients: model[Kind::Gradients],
+            optimizer: model[Kind::Optimizer],
+            other: model[Kind::Other],
+            non_model: allocated - model.total(),
+        }
+    }
+
+    pub fn model(&self) -> u64 {
+        self.parameters + self.gradients + self.optimizer + self.other
+    }
+
+    pub fn total(&self) -> u64 {
+        self.model() + self.non_model
+    }
+}
+
+/// Makes `origins` sum to `non_model`. Missing bytes go to `rest`, which also gives up any excess
+/// first.
+pub fn fit_origins(mut origins: OriginBytes, non_model: u64, rest: Origin) -> OriginBytes {
+    let mut left = non_model;
+    for &origin in Origin::ALL.iter().filter(|&&origin| origin != rest) {
+        origins[origin] = origins[origin].min(left);
+        left -= origins[origin];
+    }
+    origins[rest] = left;
+    origins
+}
+
+/// A script may index any origin, so the JSON has the empty ones too.
+fn every_origin<S: Serializer>(origins: &Option<OriginBytes>, out: S) -> Result<S::Ok, S::Error> {
+    match origins {
+        Some(origins) => out.collect_map(origins.iter()),
+        None => out.serialize_none(),
+    }
+}
+
+impl Moment {
+    /// A moment of which only the size, and perhaps the place, is known.
+    pub fn undivided(bytes: u64, at: Position) -> Self {
+        Self {
+            bytes,
+            at,
+            ..Self::default()
+        }
+    }
+
+    pub fn divided(parts: Parts, origins: Option<OriginBytes>, at: Position) -> Self {
+        Self {
+            parts: Some(parts),
+            origins: origins.map(|origins| fit_origins(origins, parts.non_model, Origin::Unknown)),
+            ..Self::undivided(parts.total(), at)
+        }
+    }
+
+    /// The step's tags as `tokens=4096, shard=7`, if it has any.
+    pub fn tag_list(&self) -> Option<String> {
+        tag_list(&self.tags)
+    }
+}
+
+pub fn tag_list(tags: &BTreeMap<String, String>) -> Option<String> {
+    let pair = |(key, value): (&String, &String)| format!("{}={}", plain(key), plain(value));
+    let pairs: Vec<_> = tags.iter().take(MAX_TAGS).map(pair).collect();
+    (!pairs.is_empty()).then(|| pairs.join(", "))
+}
+
+impl From<&highwater_status::Moment> for Moment {
+    fn from(moment: &highwater_status::Moment) -> Self {
+        let block = |block: &highwater_status::Block| Block {
+            bytes: block.bytes,
+            phase: block.location.phase,
+            scope: Some(block.location.scope.clone()).filter(|scope| !scope.is_empty()),
+            source: block.source.clone(),
+            tensor: block.tensor.clone(),
+        };
+        let at = Position::new(Stage::of(moment), Some(&moment.location));
+        let parts = Parts::new(moment.allocated, moment.model);
+        Self {
+            origins_estimated: moment.origins_estimated,
+            named: moment.named.clone(),
+            blocks: moment.blocks.iter().map(block).collect(),
+            tags: moment.tags.clone(),
+            ..Self::divided(parts, moment.origins, at)
+        }
+    }
+}
+
+impl Block {
+    /// `f32 [8, 512], forward head, src/model.rs:80`, or as much of that as is known.
+    pub fn description(&self) -> String {
+        let place = place_name(Some(self.phase), self.scope.as_deref());
+        let facts = [
+            self.tensor.as_deref().map(plain),
+            Some(place.unwrap_or_else(|| "outside any scope".into())),
+            self.source.as_deref().map(plain),
+        ];
+        facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    }
+}

@@ -1,0 +1,101 @@
+//! Where in a run something happened.
+
+use crate::text::plain;
+use highwater_status::{Location, Phase};
+use serde::Serialize;
+
+/// The part of a run that a moment or a table belongs to: a step, or the time between two steps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Stage {
+    pub step: Option<u64>,
+    /// Set only outside steps: how many steps had begun by then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps_before: Option<u64>,
+}
+
+impl Stage {
+    pub fn step(step: Option<u64>) -> Self {
+        Self {
+            step,
+            steps_before: None,
+        }
+    }
+
+    pub fn outside_steps(steps_before: u64) -> Self {
+        Self {
+            step: None,
+            steps_before: Some(steps_before),
+        }
+    }
+
+    pub fn of(moment: &highwater_status::Moment) -> Self {
+        match moment.step {
+            Some(_) => Self::step(moment.step),
+            None => Self::outside_steps(moment.steps_before),
+        }
+    }
+
+    /// `step 3`, `after step 3` or `before the first step`.
+    pub fn name(self) -> Option<String> {
+        match (self.step, self.steps_before) {
+            (Some(step), _) => Some(format!("step {step}")),
+            (None, Some(0)) => Some("before the first step".into()),
+            (None, Some(begun)) => Some(format!("after step {}", begun - 1)),
+            (None, None) => None,
+        }
+    }
+
+    /// The end of a sentence, such as ` in step 3`. It is empty if the stage is unknown.
+    pub fn suffix(self) -> String {
+        let preposition = if self.step.is_some() { " in" } else { "" };
+        self.name()
+            .map_or_else(String::new, |name| format!("{preposition} {name}"))
+    }
+}
+
+/// A stage, and the phase and scope that were running. `phase` is `None` if they are unknown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Position {
+    #[serde(flatten)]
+    pub stage: Stage,
+    pub phase: Option<Phase>,
+    pub scope: Option<String>,
+}
+
+impl Position {
+    pub fn new(stage: Stage, location: Option<&Location>) -> Self {
+        Self {
+            stage,
+            phase: location.map(|location| location.phase),
+            scope: location
+                .map(|location| location.scope.clone())
+                .filter(|scope| !scope.is_empty()),
+        }
+    }
+
+    /// The phase and scope as a trace viewer spells them: `forward blocks.3.attn`.
+    pub fn name(&self) -> Option<String> {
+        place_name(self.phase, self.scope.as_deref())
+    }
+
+    /// The end of a sentence, such as ` in forward attn, step 3`. It is empty if nothing is known.
+    pub fn suffix(&self) -> String {
+        match (self.name(), self.stage.name()) {
+            (Some(name), Some(stage)) => format!(" in {name}, {stage}"),
+            (Some(name), None) => format!(" in {name}"),
+            (None, _) if self.phase.is_some() => {
+                format!("{}, outside any scope", self.stage.suffix())
+            }
+            (None, _) => self.stage.suffix(),
+        }
+    }
+}
+
+/// A phase and a scope in words. The phase `other` isn't worth naming.
+pub fn place_name(phase: Option<Phase>, scope: Option<&str>) -> Option<String> {
+    match (phase, scope.map(plain)) {
+        (None | Some(Phase::Other), scope) => scope,
+        (Some(phase), None) => Some(phase.to_string()),
+        (Some(phase), Some(scope)) => Some(format!("{phase} {scope}")),
+    }
+}

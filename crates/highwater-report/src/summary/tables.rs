@@ -1,0 +1,195 @@
+//! What each phase and scope did in one stage of a run.
+
+use super::position::{Position, Stage};
+use highwater_status::{Phase, PhasePeak};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Tables {
+    #[serde(flatten)]
+    pub stage: Stage,
+    pub phases: Vec<PhaseRow>,
+    pub scopes: Vec<ScopeRow>,
+    /// For each phase, the memory that no scope covered.
+    pub unscoped: Vec<ScopeRow>,
+    pub scopes_omitted: u64,
+    /// Set if the tables also have the last evaluation, as those of a status's last step do.
+    #[serde(skip)]
+    pub with_evaluation: bool,
+    /// The place to point out: that of the stage's failure, or else of its peak.
+    #[serde(skip)]
+    pub marked: Position,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct PhaseRow {
+    pub phase: Phase,
+    pub peak_bytes: u64,
+    pub growth_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ScopeRow {
+    pub scope: String,
+    pub phase: Phase,
+    pub depth: u32,
+    pub peak_bytes: u64,
+    pub growth_bytes: u64,
+    pub retained_bytes: i64,
+    /// Its growth apart from the scopes inside it.
+    pub own_growth_bytes: u64,
+    /// What it retained apart from the scopes inside it.
+    pub own_retained_bytes: i64,
+    /// Whether its figures may include another thread's memory.
+    pub estimate: bool,
+    /// Whether it failed, or was still running.
+    pub open: bool,
+    pub source: Option<String>,
+}
+
+impl From<&highwater_status::ScopeRow> for ScopeRow {
+    fn from(row: &highwater_status::ScopeRow) -> Self {
+        let (own_growth_bytes, own_retained_bytes) = row.own_share();
+        Self {
+            scope: row.scope.clone(),
+            phase: row.phase,
+            depth: row.depth,
+            peak_bytes: row.peak,
+            growth_bytes: row.growth,
+            retained_bytes: row.retained,
+            own_growth_bytes,
+            own_retained_bytes,
+            estimate: row.estimate,
+            open: row.open,
+            source: row.source.clone(),
+        }
+    }
+}
+
+impl ScopeRow {
+    pub const UNSCOPED: &'static str = highwater_status::ScopeRow::UNSCOPED;
+
+    fn key(&self) -> (Phase, String, u32) {
+        (self.phase, self.scope.clone(), self.depth)
+    }
+
+    /// The paths that its parent may have, longest first. A scope's own name can hold dots.
+    pub fn possible_parents(&self) -> impl Iterator<Item = &str> {
+        const MAX_TRIED: usize = 32;
+        let tried = if self.depth > 0 { MAX_TRIED } else { 0 };
+        let dots = self.scope.rmatch_indices('.').take(tried);
+        dots.map(|(dot, _)| &self.scope[..dot])
+    }
+
+    /// Whether it is a real scope that failed or was still running.
+    pub fn is_open_scope(&self) -> bool {
+        self.open && self.scope != Self::UNSCOPED
+    }
+
+    /// Whether scopes inside it account for a part of its figures.
+    pub fn has_children(&self) -> bool {
+        (self.own_growth_bytes, self.own_retained_bytes) != (self.growth_bytes, self.retained_bytes)
+    }
+}
+
+impl Tables {
+    pub fn new(
+        marked: Position,
+        phases: &[PhasePeak],
+        [scopes, unscoped]: [&[highwater_status::ScopeRow]; 2],
+        scopes_omitted: u64,
+    ) -> Self {
+        let phase_row = |row: &PhasePeak| PhaseRow {
+            phase: row.phase,
+            peak_bytes: row.peak,
+            growth_bytes: None,
+        };
+        let mut phases: Vec<_> = phases.iter().map(phase_row).collect();
+        // Phases from a later release all read as `other`, and the highest stands for them.
+        keep_highest_phases(&mut phases);
+        Self {
+            stage: marked.stage,
+            phases,
+            scopes: scopes.iter().map(ScopeRow::from).collect(),
+            unscoped: unscoped.iter().map(ScopeRow::from).collect(),
+            scopes_omitted,
+            with_evaluation: false,
+            marked,
+        }
+    }
+
+    pub fn of_moment(moment: &highwater_status::Moment) -> Self {
+        let marked = Position::new(Stage::of(moment), Some(&moment.location));
+        let rows = [&moment.scopes[..], &moment.unscoped[..]];
+        Self::new(marked, &moment.phases, rows, moment.scopes_omitted)
+    }
+
+    /// Fills in the rows that the trainer left out, from the `replayed` events of the same stage.
+    pub fn complete_from(&mut self, replayed: Self) {
+        for row in &mut self.phases {
+            let same = replayed.phases.iter().find(|same| same.phase == row.phase);
+            row.growth_bytes = same.and_then(|same| same.growth_bytes);
+        }
+        let listed = self.scopes.len() as u64;
+        if self.scopes_omitted == 0 || replayed.scopes.len() as u64 <= listed {
+            return;
+        }
+        let mut told: HashMap<_, _> = self.scopes.drain(..).map(|row| (row.key(), row)).collect();
+        let rows = replayed.scopes.into_iter();
+        self.scopes = rows
+            .map(|row| told.remove(&row.key()).unwrap_or(row))
+            .collect();
+        let mut unrecorded: Vec<_> = told.into_values().collect();
+        unrecorded.sort_by_cached_key(ScopeRow::key);
+        self.scopes.append(&mut unrecorded);
+        let added = self.scopes.len() as u64 - listed;
+        self.scopes_omitted = self.scopes_omitted.saturating_sub(added);
+    }
+
+    /// Adds the rows that `other` has in some phases. Of two rows of one phase or scope, the one
+    /// with the higher peak is kept.
+    pub fn keep_highest(&mut self, other: &Self, is_wanted: impl Fn(Phase) -> bool) {
+        (self.phases).extend(other.phases.iter().filter(|row| is_wanted(row.phase)));
+        keep_highest_phases(&mut self.phases);
+        for (rows, more) in [
+            (&mut self.scopes, &other.scopes),
+            (&mut self.unscoped, &other.unscoped),
+        ] {
+            rows.extend(more.iter().filter(|row| is_wanted(row.phase)).cloned());
+            rows.sort_by_cached_key(|row| (row.key(), Reverse(row.peak_bytes)));
+            rows.dedup_by_key(|row| row.key());
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.phases.is_empty() && self.rows().next().is_none()
+    }
+
+    /// The scopes, and then the rows of memory in no scope that have anything to say.
+    pub fn rows(&self) -> impl Iterator<Item = &ScopeRow> {
+        let is_used = |row: &&ScopeRow| (row.own_growth_bytes, row.own_retained_bytes) != (0, 0);
+        self.scopes
+            .iter()
+            .chain(self.unscoped.iter().filter(is_used))
+    }
+
+    pub fn is_marked(&self, row: &ScopeRow) -> bool {
+        let scope = self.marked.scope.as_deref().unwrap_or(ScopeRow::UNSCOPED);
+        self.marked.phase == Some(row.phase) && scope == row.scope
+    }
+
+    /// The end of a table's title, such as ` in step 5 and the last evaluation`.
+    pub fn suffix(&self) -> String {
+        match (self.stage.suffix(), self.with_evaluation) {
+            (stage, true) if !stage.is_empty() => stage + " and the last evaluation",
+            (stage, _) => stage,
+        }
+    }
+}
+
+fn keep_highest_phases(phases: &mut Vec<PhaseRow>) {
+    phases.sort_by_key(|row| (row.phase, Reverse(row.peak_bytes)));
+    phases.dedup_by_key(|row| row.phase);
+}

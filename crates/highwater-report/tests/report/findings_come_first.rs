@@ -1,0 +1,92 @@
+use crate::runs::{as_both_files, leaking};
+use crate::*;
+use highwater_report::live::{Node, page};
+
+#[test]
+fn in_the_terminal() {
+    for file in as_both_files(&leaking()) {
+        let shown = print("show", &file);
+        let leak = "Leak    +2.00 MiB a step, allocated between steps at src/train.rs:63.\n        \
+                    If these tensors hold a graph, detach() them.\nPeak    900 MiB";
+        assert!(shown.starts_with(leak), "{shown}");
+        let other = "Finding The loss is still alive in the optimizer. (src/train.rs:40)\n        \
+                     Drop it before the optimizer's step.\n";
+        assert_in_order(&shown, &[other, "Ended", "The peak was made of"]);
+    }
+}
+
+#[test]
+fn on_both_pages() {
+    let status = leaking();
+    let live = page(&Node::new(0.0).trainers([&status]));
+    let reports = as_both_files(&status).map(|file| print("html -o -", &file));
+    for page in reports.iter().chain([&live]) {
+        let parts = [
+            "leak +2.00 MiB a step",
+            "detach()",
+            "graph kept The loss",
+            "Drop it",
+            "Peak 900 MiB",
+        ];
+        assert_in_order(&words_of(page), &parts);
+    }
+}
+
+#[test]
+fn in_json_they_are_a_list_with_the_largest_first() {
+    for file in as_both_files(&leaking()) {
+        let findings = &json("show --json", &file)["findings"];
+        assert_eq!(
+            [&findings[0]["kind"], &findings[1]["kind"]],
+            ["graph_kept", "leak"]
+        );
+        let leak = findings[1].as_object().unwrap();
+        assert_eq!(
+            (&leak["bytes"], &leak["scope"]),
+            (&(70 * MIB).into(), &Value::Null)
+        );
+        assert_eq!(
+            [&leak["phase"], &leak["source"]],
+            ["other", "src/train.rs:63"]
+        );
+        assert!(leak["text"].is_string() && leak["cure"].is_string());
+    }
+    assert_eq!(
+        json("show --json", &clean())["findings"],
+        Value::Array(vec![])
+    );
+}
+
+#[test]
+fn a_rise_that_the_trainer_has_judged_harmless_is_not_called_a_leak() {
+    let mut status = leaking();
+    status.devices[0].findings.clear();
+    status
+        .recent_steps
+        .iter_mut()
+        .for_each(|step| step.end += step.step * MIB);
+    assert!(!print("show", &status.to_json()).contains("Leak"));
+    status.devices[0].worst = None;
+    assert_has(
+        &print("show", &status.to_json()),
+        &["Leak?   each step ends 1.00 MiB higher"],
+    );
+}
+
+#[test]
+fn the_timeline_is_divided_by_origin() {
+    let file = record(|t| {
+        t.step(|t| {
+            for origin in [Origin::Forward, Origin::Optimizer] {
+                t.origin = Some(origin);
+                t.scope(origin.as_str(), |t| t.temporary(9 * MIB));
+            }
+        })
+    });
+    let parts = [
+        r#"<path class="from-forward""#,
+        r#"<path class="from-optimizer""#,
+        "9.00 MiB from forward",
+    ];
+    assert_has(&print("html -o -", &file), &parts);
+}
