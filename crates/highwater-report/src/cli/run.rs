@@ -56,14 +56,18 @@ impl Run {
         let summary = Summary::of_status(&status, index);
         let others = (0..status.devices.len()).filter(|&other| other != index);
         let latest = summary.latest_step.as_ref().map(|step| step.tables.clone());
-        let is_outside = summary.tables.stage.steps_before.is_some();
+        let outside = summary
+            .tables
+            .stage
+            .steps_before
+            .map(|_| summary.tables.clone());
         Self {
             other_devices: others
                 .map(|other| Summary::of_status(&status, other))
                 .collect(),
             highest: HighestRows {
                 usual: latest.unwrap_or_default(),
-                outside_steps: (is_outside.then(|| summary.tables.clone())).unwrap_or_default(),
+                outside_steps: outside.unwrap_or_default(),
                 ..HighestRows::default()
             },
             chunk_map: status.chunks,

@@ -23,11 +23,7 @@ pub fn ranking(tables: &Tables, share: Share, limit: usize) -> Markup {
             remarks: entry.remarks(),
         })
         .collect();
-    figure(
-        &title,
-        "each without the scopes inside it",
-        table(tables, &lines),
-    )
+    figure(&title, tables.share_hint(), table(tables, &lines))
 }
 
 /// The scopes that a failed step had finished, and those that were open.

@@ -2,8 +2,9 @@
 
 use super::node::Gpu;
 use super::trainer::Trainer;
-use crate::draw::lead::{finding_text, refusal};
-use crate::text::{age, count, plain};
+use crate::draw::lead::finding_text;
+use crate::text::{age, bytes, count, plain};
+use highwater_status::ExitReason;
 use maud::{Markup, html};
 
 /// How many trainers are listed for each kind of trouble, so that every kind fits on one screen.
@@ -79,12 +80,20 @@ fn entry(kind: &str, class: &str, trainer: &Trainer, text: Markup) -> Markup {
 fn death(trainer: &Trainer) -> Option<Markup> {
     let summary = trainer.leading();
     let (exit, at) = (summary.bad_exit()?, trainer.status.exit.as_ref()?.at);
+    let ran_out = exit.reason == ExitReason::OutOfMemory;
+    let cure = summary
+        .findings
+        .first()
+        .filter(|_| ran_out)
+        .map(|it| &it.cure);
     let text = html! {
         b { "Died " (age(trainer.now - at)) " ago" }
         @if let Some(device) = trainer.status.devices.get(trainer.leading_index()) {
             " on " (trainer.physical_name(device))
         }
-        ": " (refusal(exit))
+        ": " (exit.verdict()) (exit.at.suffix()) "."
+        @if let Some(size) = exit.requested_bytes { " It asked for " (bytes(size)) "." }
+        @if let Some(cure) = cure { " " b.cure { (plain(cure)) } }
     };
     Some(entry("death", "bad", trainer, text))
 }

@@ -108,7 +108,8 @@ async function update() {
   // `location.href` may hold a password, and fetch refuses such a URL.
   const url = location.origin + location.pathname + location.search;
   const reply = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
-  if (reply.status === 401 || reply.status === 403) return "The exporter refuses this login. Reload the page to log in.";
+  if (reply.status === 401 || reply.status === 403)
+    return "The exporter refuses this login. Reload the page to log in.";
   if (!reply.ok) return `The exporter, or a proxy before it, answers with status ${reply.status}.`;
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   if (!page.getElementById("stale")) return "Another page answers at this address. Reload to see it.";

@@ -39,7 +39,7 @@ impl Ranked<'_> {
     pub fn remarks(&self) -> Vec<String> {
         let row = self.row;
         let (growth, retained) = (bytes(row.growth_bytes), change(row.retained_bytes));
-        let is_parent = row.has_children() && row.scope != ScopeRow::UNSCOPED;
+        let is_parent = row.has_children() && row.is_scope();
         let remarks = [
             (self.alike > 0).then(|| format!("and {} more alike", self.alike)),
             row.estimate.then(|| "estimate".into()),
@@ -112,11 +112,11 @@ impl Tables {
                 .any(|at| done.contains(&(row.phase, at)))
         };
         let mut rows: Vec<_> = self.rows().filter(|row| !is_inside_done(row)).collect();
-        let is_unscoped = |row: &ScopeRow| row.scope == ScopeRow::UNSCOPED;
+        rows.retain(|row| row.is_scope() || row.growth_bytes > row.peak_bytes / 100);
         // The open scopes come last, outermost first, so that the table ends where the step did.
         rows.sort_by_key(|row| match row.is_open_scope() {
             true => (true, row.phase, row.depth),
-            false => (false, row.phase, u32::from(!is_unscoped(row))),
+            false => (false, row.phase, u32::from(row.is_scope())),
         });
         let mut by_size: Vec<usize> = (0..rows.len()).collect();
         by_size.sort_by_key(|&index| Reverse((rows[index].open, rows[index].retained_bytes)));

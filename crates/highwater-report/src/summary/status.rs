@@ -81,6 +81,7 @@ impl Summary {
         let at = Position::new(Stage::step(number), last.map(|last| &last.peak_at));
         let rows = [&device.scopes[..], &device.unscoped[..]];
         self.tables = Tables {
+            lacks_own_shares: !self.tells_of_whole_run,
             with_evaluation: device.phases.iter().any(|row| row.phase == Phase::Eval),
             ..Tables::new(at.clone(), &device.phases, rows, device.scopes_omitted)
         };

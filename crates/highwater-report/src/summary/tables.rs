@@ -18,6 +18,9 @@ pub struct Tables {
     /// Set if the tables also have the last evaluation, as those of a status's last step do.
     #[serde(skip)]
     pub with_evaluation: bool,
+    /// Set for a status of the first release, whose rows have their whole figures as own shares.
+    #[serde(skip)]
+    pub lacks_own_shares: bool,
     /// The place to point out: that of the stage's failure, or else of its peak.
     #[serde(skip)]
     pub marked: Position,
@@ -83,9 +86,14 @@ impl ScopeRow {
         dots.map(|(dot, _)| &self.scope[..dot])
     }
 
-    /// Whether it is a real scope that failed or was still running.
+    /// False for the row of a phase's memory in no scope.
+    pub fn is_scope(&self) -> bool {
+        self.scope != Self::UNSCOPED
+    }
+
+    /// Whether it is a scope that failed or was still running.
     pub fn is_open_scope(&self) -> bool {
-        self.open && self.scope != Self::UNSCOPED
+        self.open && self.is_scope()
     }
 
     /// Whether scopes inside it account for a part of its figures.
@@ -115,8 +123,8 @@ impl Tables {
             scopes: scopes.iter().map(ScopeRow::from).collect(),
             unscoped: unscoped.iter().map(ScopeRow::from).collect(),
             scopes_omitted,
-            with_evaluation: false,
             marked,
+            ..Self::default()
         }
     }
 
@@ -178,6 +186,14 @@ impl Tables {
     pub fn is_marked(&self, row: &ScopeRow) -> bool {
         let scope = self.marked.scope.as_deref().unwrap_or(ScopeRow::UNSCOPED);
         self.marked.phase == Some(row.phase) && scope == row.scope
+    }
+
+    /// What the figures of a ranking cover.
+    pub fn share_hint(&self) -> &'static str {
+        match self.lacks_own_shares {
+            true => "each with the scopes inside it",
+            false => "each without the scopes inside it",
+        }
     }
 
     /// The end of a table's title, such as ` in step 5 and the last evaluation`.

@@ -38,8 +38,7 @@ struct Tree<'a> {
 
 pub fn figures(tables: &Tables) -> Markup {
     let rows = tables.largest(MAX_SCOPES);
-    let is_scope = |row: &&&ScopeRow| row.scope != ScopeRow::UNSCOPED;
-    let shown = rows.iter().filter(is_scope).count() as u64;
+    let shown = rows.iter().filter(|row| row.is_scope()).count() as u64;
     let total = (tables.scopes.len() as u64).saturating_add(tables.scopes_omitted);
     let hint = match shown < total {
         true => format!("the largest {shown} of {}", count(total, "scope")),
@@ -91,7 +90,7 @@ impl<'a> Tree<'a> {
 
     fn draw(&self) -> Markup {
         html! {
-            @if !self.phases.is_empty() {
+            @if self.nodes.iter().flat_map(|node| &node.rows).any(|row| row.is_scope()) {
                 div.tree {
                     div.row.head {
                         span.name {}

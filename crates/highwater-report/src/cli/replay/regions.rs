@@ -122,15 +122,15 @@ impl Regions {
         let stand_in = (is_own && !self.nesting.is_open(thread, key)).then_some(key);
         self.sample(leave.t, leave.memory.as_ref(), stand_in);
         let open = self.nesting.leave(thread, key).map(|(open, _)| open);
-        self.add_visit(leave, open);
-        if is_own {
-            let since = open.map_or(0, |open| open.since);
-            (self.current).add_span(key, self.names.depth(key), since, self.now);
-        }
         if let Some(reason) = leave.failure
             && self.unwinding.replace(reason) != Some(reason)
         {
             self.note_failure(reason, leave);
+        }
+        self.add_visit(leave, open);
+        if is_own {
+            let since = open.map_or(0, |open| open.since);
+            (self.current).add_span(key, self.names.depth(key), since, self.now);
         }
         if is_step {
             // If the step's beginning was dropped, only now is its number known.
@@ -164,7 +164,13 @@ impl Regions {
         }
         let mut usage = open.map(|open| open.state).unwrap_or_default();
         (usage.start, usage.peak) = (leave.start, leave.peak);
-        let mut row = usage.into_row(key, memory.allocated);
+        // A failed region's figures end at the failure, before its locals were dropped.
+        let failed_at = self
+            .current
+            .picture
+            .failure
+            .filter(|_| leave.failure.is_some());
+        let mut row = usage.into_row(key, failed_at.map_or(memory.allocated, |mark| mark.bytes));
         // The first release marked no estimates, and its other threads inherited no phase.
         row.estimate = leave.estimate || (!is_own && key.phase == Phase::Other);
         row.open = leave.failure.is_some();

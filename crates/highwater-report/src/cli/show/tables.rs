@@ -70,11 +70,8 @@ pub fn ranking(out: &mut dyn Write, tables: &Tables, share: Share, top: usize) -
     };
     let ranked = tables.ranked(share, top);
     if !ranked.is_empty() {
-        let when = tables.suffix();
-        writeln!(
-            out,
-            "\nScopes that {verb} most{when} ({meaning}, without the scopes inside)"
-        )?;
+        let (when, hint) = (tables.suffix(), tables.share_hint());
+        writeln!(out, "\nScopes that {verb} most{when} ({meaning}, {hint})")?;
         writeln!(out, "{SCOPE_HEADS}")?;
     }
     for entry in ranked {
