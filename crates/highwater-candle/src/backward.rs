@@ -3,10 +3,10 @@
 use crate::driver::{self, Begun, Entered, Visit};
 use crate::gradients::{Gradients, Lines};
 use crate::link;
-use crate::own::Own;
 use crate::plan::Plan;
-use crate::tape::{self, CallId, Hold};
+use crate::tape::{self, Hold};
 use candle_core::{Error, Result, Tensor};
+use highwater::adapter::{CallId, uncounted};
 use highwater::{Guard, Phase};
 use std::cell::RefCell;
 use std::ops::Range;
@@ -53,13 +53,13 @@ fn plan(loss: &Tensor) -> Plan<'_> {
     let is_weight = |node: &Tensor| {
         node.is_variable() || driver.as_ref().is_some_and(|driver| driver.is_weight(node))
     };
-    tape::with(|tape| Plan::new(loss, tape.owners(), is_weight))
+    tape::with(|tape| Plan::new(loss, tape::owners(tape), is_weight))
 }
 
 fn hooked(loss: &Tensor) -> Result<Gradients> {
-    let plan = Own::new(|| plan(loss));
+    let plan = uncounted(|| plan(loss));
     let mut is_hooked = true;
-    let root = Own::new(|| {
+    let root = uncounted(|| {
         link::chain(&plan, before_run).unwrap_or_else(|error| {
             is_hooked = false;
             highwater::warn(
@@ -89,16 +89,16 @@ fn hooked(loss: &Tensor) -> Result<Gradients> {
 
 thread_local! {
     /// A stack, since a custom operation's `bwd` may run a backward pass of its own.
-    static PASSES: RefCell<Own<Vec<Pass>>> = RefCell::default();
+    static PASSES: RefCell<Vec<Pass>> = RefCell::default();
 }
 
 fn before_run(run: usize) -> Result<()> {
-    let Some(mut pass) = PASSES.with_borrow_mut(|passes| passes.change(Vec::pop)) else {
+    let Some(mut pass) = PASSES.with_borrow_mut(Vec::pop) else {
         return Ok(());
     };
     // Off the stack meanwhile: opening a scope runs the user's `tracing` subscriber.
     let result = pass.advance(Some(run));
-    PASSES.with_borrow_mut(|passes| passes.change(|passes| passes.push(pass)));
+    PASSES.with_borrow_mut(|passes| uncounted(|| passes.push(pass)));
     result
 }
 
@@ -111,19 +111,17 @@ impl Running {
     fn begin(plan: &Plan<'_>) -> Self {
         let runs = plan.runs.iter().map(|run| (run.owner, run.weights.clone()));
         let mut pass = Pass::default();
-        pass.runs = Own::new(|| runs.collect());
-        pass.weights = Own::new(|| plan.weights.iter().map(|&weight| weight.clone()).collect());
+        pass.runs = uncounted(|| runs.collect());
+        pass.weights = uncounted(|| plan.weights.iter().map(|&weight| weight.clone()).collect());
         PASSES.with_borrow_mut(|passes| {
             let depth = passes.len();
-            passes.change(|passes| passes.push(pass));
+            uncounted(|| passes.push(pass));
             Self { depth }
         })
     }
 
     fn take(&self) -> Option<Pass> {
-        PASSES.with_borrow_mut(|passes| {
-            passes.change(|passes| (passes.len() > self.depth).then(|| passes.pop())?)
-        })
+        PASSES.with_borrow_mut(|passes| (passes.len() > self.depth).then(|| passes.pop())?)
     }
 
     fn end(self) -> Pass {
@@ -147,13 +145,11 @@ struct Open {
 /// The state of a backward pass between two runs.
 #[derive(Default)]
 struct Pass {
-    runs: Own<Vec<(Option<CallId>, Range<usize>)>>,
-    weights: Own<Vec<Tensor>>,
+    runs: Vec<(Option<CallId>, Range<usize>)>,
+    weights: Vec<Tensor>,
     current: Option<usize>,
     /// Outermost first.
-    open: Own<Vec<Open>>,
-    /// Calls about to be opened, innermost first.
-    entering: Own<Vec<CallId>>,
+    open: Vec<Open>,
     lines: Lines,
 }
 
@@ -163,42 +159,31 @@ impl Pass {
         if let Some(ended) = std::mem::replace(&mut self.current, next) {
             self.lines.add(&self.weights[self.runs[ended].1.clone()]);
         }
-        // Calls are numbered as they start, so the open ones rise from the outermost inward.
-        let mut wanted = next.and_then(|run| self.runs[run].0);
-        loop {
-            let innermost = self.open.last().map(|open| open.call);
-            match wanted {
-                _ if wanted == innermost => break,
-                Some(call) if wanted > innermost => {
-                    self.entering.change(|entering| entering.push(call));
-                    wanted = tape::with(|tape| tape.call(call).parent);
-                }
-                _ => drop(self.open.change(Vec::pop)),
-            }
-        }
+        let wanted = next.and_then(|run| self.runs[run].0);
+        let is_left = |open: &mut Open| !tape::with(|tape| tape.encloses(open.call, wanted));
+        while self.open.pop_if(is_left).is_some() {}
         driver::tell(|driver| driver.collect_gradients())?;
-        while let Some(id) = self.entering.change(Vec::pop) {
-            let call = tape::with(|tape| {
-                tape.reach(id);
-                tape.call(id)
-            });
+        while let Some((call, scope, site)) = tape::with(|tape| {
+            let call = tape.next_toward(self.open.last().map(|open| open.call), wanted)?;
+            Some((call, tape.scope(call), *tape.data(call)?))
+        }) {
             let mut open = Open {
-                call: id,
+                call,
                 entered: None,
-                guard: call.scope.map(|scope| scope.enter()),
+                guard: scope.map(|scope| scope.enter()),
             };
-            let driven = (driver::current().zip(call.site))
+            let driven = (driver::current().zip(site))
                 .filter(|(current, (serial, _))| current.serial == *serial)
                 .map(|(current, (_, site))| Entered::new(current, site, Visit::Backward));
             let entered = driven.transpose().map(|entered| open.entered = entered);
-            self.open.change(|all| all.push(open));
+            uncounted(|| self.open.push(open));
             entered?;
         }
         Ok(())
     }
 
     fn fail(&mut self, mut error: Error) -> Error {
-        while let Some(open) = self.open.change(Vec::pop) {
+        while let Some(open) = self.open.pop() {
             if let Some(entered) = open.entered {
                 error = entered.explain(error);
             }
@@ -213,7 +198,7 @@ impl Pass {
 impl Drop for Pass {
     fn drop(&mut self) {
         // Innermost first, so that a panic is reported where it happened.
-        while let Some(open) = self.open.change(Vec::pop) {
+        while let Some(open) = self.open.pop() {
             drop(open);
         }
     }

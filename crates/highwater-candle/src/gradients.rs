@@ -1,9 +1,9 @@
 //! Gradients that count as model data for as long as they live.
 
 use crate::device::{bytes_by_device, bytes_of, device_id};
-use crate::own::Own;
 use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor, TensorId};
+use highwater::adapter::uncounted;
 use highwater::{DeviceId, Kind, ModelData};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -26,7 +26,7 @@ use std::ops::{Deref, DerefMut};
 #[derive(Default)]
 pub struct Gradients {
     store: GradStore,
-    variables: Own<Vec<TensorId>>,
+    variables: Vec<TensorId>,
     lines: Lines,
 }
 
@@ -40,7 +40,7 @@ impl Gradients {
     pub(crate) fn counted(store: GradStore, variables: &[&Tensor], lines: Lines) -> Self {
         let mut gradients = Self {
             store,
-            variables: Own::new(|| variables.iter().map(|variable| variable.id()).collect()),
+            variables: uncounted(|| variables.iter().map(|variable| variable.id()).collect()),
             lines,
         };
         gradients.recount();
@@ -63,7 +63,8 @@ impl Gradients {
                 kept.insert(node, gradient.detach());
             }
         }
-        self.variables.change(|variables| {
+        uncounted(|| {
+            let variables = &mut self.variables;
             variables.extend(other.variables.iter());
             variables.sort_unstable_by_key(|&id| crate::tape::number(id));
             variables.dedup();

@@ -43,7 +43,6 @@ mod gradients;
 mod link;
 mod offload;
 mod optimizer;
-mod own;
 mod parameters;
 mod plan;
 mod registry;

@@ -1,9 +1,9 @@
 //! Counting a model's weights.
 
 use crate::device::{bytes_of, device_id};
-use crate::own::Own;
 use candle_core::{Tensor, Var};
 use candle_nn::VarMap;
+use highwater::adapter::uncounted;
 use highwater::{Kind, ModelData};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -81,13 +81,13 @@ impl<P: Parameters + ?Sized> Parameters for &P {
 /// Where a weight's first element lies, which its tied and transposed views share.
 type Address = (usize, usize);
 
-static TRACKED: LazyLock<Mutex<Own<BTreeMap<Address, ModelData>>>> = LazyLock::new(Mutex::default);
+static TRACKED: LazyLock<Mutex<BTreeMap<Address, ModelData>>> = LazyLock::new(Mutex::default);
 
 fn replace(weight: &Tensor, line: Option<ModelData>) {
     let (storage, layout) = weight.storage_and_layout();
     let address = (std::ptr::from_ref(&*storage).addr(), layout.start_offset());
     let mut tracked = TRACKED.lock().unwrap_or_else(PoisonError::into_inner);
-    drop(tracked.change(|tracked| match line {
+    drop(uncounted(|| match line {
         Some(line) => tracked.insert(address, line),
         None => tracked.remove(&address),
     }));

@@ -1,7 +1,7 @@
 //! The backward pass, cut into runs of operations that belong to one scope call.
 
-use crate::tape::CallId;
 use candle_core::Tensor;
+use highwater::adapter::CallId;
 use std::ops::Range;
 
 /// Consecutive operations with one owner.

@@ -1,7 +1,7 @@
 //! Scopes that are measured in both passes.
 
 use crate::driver::{self, Entered, Visit};
-use crate::tape::{self, CallId};
+use crate::tape::OpenCall;
 use candle_core::{Error, Module, ModuleT, Result, Tensor};
 use highwater::{Guard, Phase};
 
@@ -26,6 +26,7 @@ use highwater::{Guard, Phase};
 ///
 /// Those of `f`, and with an [offloaded](crate::Offload) model those of fetching its weights.
 #[inline]
+#[track_caller]
 pub fn scope<T>(name: &str, f: impl FnOnce() -> Result<T>) -> Result<T> {
     if !highwater::is_active() && !driver::is_installed() {
         return f();
@@ -43,6 +44,7 @@ struct Open {
 }
 
 impl Open {
+    #[track_caller]
     fn new(name: &str) -> Self {
         highwater::imply_phase(Phase::Forward);
         Self {
@@ -64,7 +66,7 @@ impl Open {
             self.entered = Some(Entered::new(current, id, visit)?);
         }
         if visit == Visit::Forward {
-            self.call = tape::with(|tape| tape.open(self.guard.scope_id(), site)).map(OpenCall);
+            self.call = OpenCall::new(self.guard.scope_id(), site);
         }
         Ok(())
     }
@@ -77,14 +79,6 @@ impl Open {
         drop(self.call);
         self.guard.fail(&error);
         error
-    }
-}
-
-struct OpenCall(CallId);
-
-impl Drop for OpenCall {
-    fn drop(&mut self) {
-        tape::with(|tape| tape.close(self.0));
     }
 }
 

@@ -21,9 +21,9 @@ where
         let _hold = Hold::Step.begin();
         let begun = Begun::new(|driver| driver.begin_step())?;
         highwater::imply_phase(Phase::Forward);
-        let (calls, passes) = tape::with(|tape| tape.counts());
+        let (calls, passes) = tape::counts();
         let outcome = f()?;
-        let after = tape::with(|tape| tape.counts());
+        let after = tape::counts();
         if after.0 > calls && after.1 == passes {
             highwater::warn(
                 "backward_unhooked",

@@ -10,6 +10,7 @@ mod launcher;
 #[cfg(feature = "cuda")]
 pub mod libcuda;
 mod lock;
+pub mod problem;
 mod uncounted;
 mod warning;
 mod workload;

@@ -109,6 +109,9 @@ records! {
         pub probe: String,
         /// Whether that probe samples, and so can miss a peak.
         pub sampled: bool,
+        /// Whether that probe reads all that is in use on the device, other processes' memory
+        /// included. See [`sees_whole_device`](Self::sees_whole_device).
+        pub whole_device: Option<bool>,
         /// Whether the trainer seems to use an allocator that the probe can't see.
         pub blind: bool,
         /// Whether other trackers in the process measure this device too. Their memory then
@@ -134,6 +137,8 @@ records! {
         pub last_step: Option<LastStep>,
         /// Peaks of the phases in the last finished step, and of the last evaluation.
         pub phases: Vec<PhasePeak>,
+        /// The highest peak of each phase in the whole run. `other` covers the time in no phase.
+        pub lifetime_phases: Vec<PhasePeak>,
         /// Scopes of the last finished step, and the latest of those outside steps.
         pub scopes: Vec<ScopeRow>,
         /// For each of `phases`, the memory that no scope covered.
@@ -230,6 +235,12 @@ impl DeviceStatus {
     /// Allocated minus model data.
     pub fn non_model(&self) -> Option<u64> {
         Some(self.allocated?.saturating_sub(self.model.total()))
+    }
+
+    /// Whether `allocated` includes other processes' memory. In a file that doesn't say, a sampled
+    /// GPU's does.
+    pub fn sees_whole_device(&self) -> bool {
+        (self.whole_device).unwrap_or(self.sampled && self.device != DeviceId::Cpu)
     }
 
     /// Capacity minus the lifetime peak.

@@ -41,48 +41,39 @@
 //! Nothing here panics, blocks on I/O in a step or synchronizes the GPU. Trouble costs one warning
 //! and a counter. Without a tracker, every function does nothing.
 
-mod account;
-mod builder;
-pub mod chunk;
-mod collector;
-mod current;
-mod devices;
-mod ending;
-mod failure;
-#[cfg(feature = "layer")]
-mod layer;
-mod ledger;
-mod meter;
-mod monitor;
-mod names;
-mod own;
-pub mod probe;
-mod problem;
-mod publisher;
-mod recorder;
-mod region;
-mod settings;
-mod snapshot;
-mod span;
-mod stack;
-mod table;
-mod tracker;
-mod watch;
-mod worker;
+// The layers, from the top. Each uses only those below it: docs/architecture.md has the map.
+pub mod adapter;
 
-pub use builder::Builder;
-pub use collector::{Collector, CollectorError, Departure};
-pub use current::{Attached, is_active};
+mod tools;
+
+mod tracker;
+
+mod region;
+
+mod output;
+
+mod accounting;
+
+mod source;
+
+// These modules only re-export.
+pub mod chunk;
+pub mod future;
+pub mod probe;
+
+pub use accounting::blocks::stack_budget::Stacks;
 pub use highwater_status as status;
 pub use highwater_status::{DeviceId, Kind, ModelBytes, Phase, Profile, Status};
+pub use tools::collector::{Collector, CollectorError, Departure};
 #[cfg(feature = "layer")]
-pub use layer::scope_layer;
-pub use ledger::ModelData;
-pub use monitor::Monitor;
-pub use problem::warn;
-pub use region::{
-    Guard, ScopeId, current_phase, enter_phase, enter_scope, enter_step, imply_phase, phase, scope,
-    step,
+pub use tools::layer::scope_layer;
+pub use tools::monitor::Monitor;
+pub use tools::watch::{Usage, Watch};
+pub use tracker::attached::Attached;
+pub use tracker::builder::{Builder, run};
+pub use tracker::handle::Tracker;
+pub use tracker::model_data::ModelData;
+pub use tracker::regions::{
+    Guard, ScopeId, current_phase, enter_phase, enter_scope, enter_step, imply_phase, is_active,
+    phase, scope, step, tag, warn,
 };
-pub use tracker::{Tracker, run};
-pub use watch::{Usage, Watch};

@@ -1,0 +1,28 @@
+//! The arithmetic: from readings and block events to peaks, rows, origins and the worst moment.
+//!
+//! A [`meter::Meter`] owns a device's probe. Each tracker has an [`account::Account`] at it, which
+//! it reaches through a [`device::Device`]. Nothing here writes a file or emits a span.
+
+pub(crate) mod account;
+pub(crate) mod blocks;
+pub(crate) mod books;
+pub(crate) mod chunks;
+pub(crate) mod device;
+pub(crate) mod devices;
+pub(crate) mod history;
+pub(crate) mod ledger;
+pub(crate) mod level;
+pub(crate) mod meter;
+pub(crate) mod names;
+pub(crate) mod open_regions;
+pub(crate) mod origins;
+pub(crate) mod position;
+pub(crate) mod progress;
+pub(crate) mod recent;
+pub(crate) mod row_choice;
+pub(crate) mod rows;
+pub(crate) mod shared_meters;
+pub(crate) mod snapshot;
+pub(crate) mod summary;
+pub(crate) mod tags;
+pub(crate) mod trend;

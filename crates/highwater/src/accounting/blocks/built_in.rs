@@ -1,0 +1,85 @@
+//! The block tables of the built-in probes, and the events that feed them.
+
+use super::shared::Blocks;
+use crate::source::backtrace::capture;
+use highwater_runtime::{ProcessLocal, uncounted};
+use highwater_status::DeviceId;
+use highwater_status::black_box::MAX_DEVICES;
+use std::sync::{Arc, OnceLock};
+
+/// A GPU's table is made at its first block, which comes before a tracker has found the GPU.
+#[derive(Default)]
+struct Tables {
+    host: Arc<Blocks>,
+    gpus: [OnceLock<Arc<Blocks>>; MAX_DEVICES],
+}
+
+static TABLES: ProcessLocal<Tables> = ProcessLocal::new();
+
+/// The table of the counting allocator, or of a GPU's memory pool.
+pub(crate) fn of(device: DeviceId) -> Option<&'static Arc<Blocks>> {
+    match device {
+        DeviceId::Cpu => Some(&TABLES.host),
+        DeviceId::Cuda(ordinal) => {
+            let slot = TABLES.gpus.get(ordinal as usize)?;
+            Some(slot.get_or_init(|| uncounted(Arc::default)))
+        }
+        _ => None,
+    }
+}
+
+/// The host's table, unless nothing has asked for it in this process. This never allocates.
+#[inline]
+fn host() -> Option<&'static Blocks> {
+    Some(&TABLES.get()?.host)
+}
+
+pub(crate) fn host_allocated(address: u64, bytes: u64) {
+    if let Some(blocks) = host() {
+        blocks.allocated(address, bytes, capture);
+    }
+}
+
+pub(crate) fn host_freed(address: u64) {
+    if let Some(blocks) = host() {
+        blocks.freed(address);
+    }
+}
+
+pub(crate) fn host_refused(bytes: u64) {
+    // A trace allocates, which may be refused too if the heap is full to the last megabyte.
+    let has_room = || uncounted(|| Vec::<u8>::new().try_reserve(16 << 20).is_ok());
+    if let Some(blocks) = host() {
+        blocks.refused(bytes, || has_room().then(capture)?);
+    }
+}
+
+/// Starts the events of the GPUs' memory pools, if the process has loaded the CUDA driver.
+#[cfg(feature = "cuda")]
+pub(crate) fn listen_to_gpus() {
+    use crate::source::cuda::hooks::{self, Event};
+    hooks::install(|event| match event {
+        Event::Allocated {
+            ordinal,
+            address,
+            bytes,
+        } => {
+            if let Some(blocks) = of(DeviceId::Cuda(ordinal)) {
+                blocks.allocated(address, bytes, capture);
+            }
+        }
+        // Addresses are unique across a process's GPUs.
+        Event::Freed { address } => {
+            let tables = TABLES.gpus.iter().filter_map(OnceLock::get);
+            tables.for_each(|blocks| blocks.freed(address));
+        }
+        Event::Refused { ordinal, bytes } => {
+            if let Some(blocks) = of(DeviceId::Cuda(ordinal)) {
+                blocks.refused(bytes, capture);
+            }
+        }
+    });
+}
+
+#[cfg(not(feature = "cuda"))]
+pub(crate) fn listen_to_gpus() {}

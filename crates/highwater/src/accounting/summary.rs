@@ -1,0 +1,102 @@
+//! A copy of one account, taken under the meter's lock. Names and sources are added after it.
+
+use super::blocks::sites::SiteGrowth;
+use super::device::Device;
+use super::history::{ByPhase, History, keep_highest};
+use super::level::Level;
+use super::meter::ProbeInfo;
+use super::open_regions::RegionInfo;
+use super::position::Position;
+use super::recent::RecentPeaks;
+use super::rows::Row;
+use super::snapshot::{FailureRecord, Snapshot};
+use crate::source::probe::Details;
+use highwater_status::{ExitReason, unix_now};
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+/// How many of the sites that have grown most keep their rows.
+const PINNED_SITES: usize = 8;
+
+pub(crate) struct Summary {
+    pub probe: Arc<ProbeInfo>,
+    pub details: Details,
+    /// `None` while the probe fails.
+    pub level: Option<Level>,
+    pub lifetime_peak: u64,
+    pub recent: RecentPeaks,
+    /// The rows that the gauges show.
+    pub rows: Vec<Row>,
+    pub history: History,
+    /// Like `history.worst` and `history.phases`, but with the running stretch.
+    pub worst: Option<Arc<Snapshot>>,
+    pub phases: ByPhase,
+    pub now: Snapshot,
+    /// A refusal that no error has reported yet. On the host, Rust usually aborts next.
+    pub refusal: Option<FailureRecord>,
+    /// The sites that hold more than they used to, the one that has gained most first.
+    pub grown_sites: Vec<SiteGrowth>,
+    pub leading: Option<RegionInfo>,
+    pub activity: u64,
+}
+
+impl Summary {
+    /// Takes a reading. `seconds` is a steady clock. With `is_last`, the reading before stands if
+    /// the probe fails.
+    pub fn take(device: &Device, seconds: u64, is_last: bool) -> Option<Self> {
+        let (probe, details) = (device.probe(), device.details());
+        let mut summary = device.read(|account, is_read| {
+            let origins = account.origins();
+            let mut phases = account.history.phases;
+            keep_highest(
+                &mut phases,
+                origins.phase(),
+                &origins.phase_so_far(account.level()),
+            );
+            let refusal = origins.refusal().map(|refusal| FailureRecord {
+                reason: ExitReason::OutOfMemory,
+                at: unix_now(),
+                message: None,
+                requested_bytes: Some(refusal.bytes),
+                snapshot: Arc::new(account.snapshot_of_failure()),
+                details,
+            });
+            Self {
+                probe,
+                details,
+                level: (is_read || is_last && account.lifetime_peak() > 0).then(|| account.level()),
+                lifetime_peak: account.lifetime_peak(),
+                rows: account.rows().shown(),
+                history: account.history.clone(),
+                worst: account.worst(),
+                phases,
+                now: account.snapshot_now(),
+                refusal: refusal.filter(|_| !is_last),
+                grown_sites: origins
+                    .table()
+                    .map(|table| table.grown_sites())
+                    .unwrap_or_default(),
+                leading: account.leading().copied(),
+                activity: account.activity,
+                recent: account.recent.peaks(seconds),
+            }
+        })?;
+        (summary.grown_sites).sort_by_key(|growth| Reverse(growth.alive.gain()));
+        Some(summary)
+    }
+
+    /// The latest failure.
+    pub fn failure(&self) -> Option<&FailureRecord> {
+        self.refusal.as_ref().or(self.history.failure.as_ref())
+    }
+
+    pub fn growing_positions(&self) -> impl Iterator<Item = Position> {
+        let rising = self
+            .grown_sites
+            .iter()
+            .filter(|growth| growth.alive.rises > 2);
+        rising
+            .take(PINNED_SITES)
+            .map(|growth| growth.site.position())
+    }
+}

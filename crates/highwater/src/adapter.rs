@@ -1,0 +1,32 @@
+//! For those who connect Highwater to a framework.
+//!
+//! An adapter wraps the crate's [`step`](crate::step), [`phase`](crate::phase) and
+//! [`scope`](crate::scope) in the framework's terms, under the names `step`, `scope`, `backward`,
+//! `optimize`, `evaluate` and `track`. This module has the rest of what it needs:
+//!
+//! | to | use |
+//! | --- | --- |
+//! | measure the framework's own allocator | [`register_probe`] |
+//! | report its blocks, for origins, source lines and leaks | [`BlockEvents`] |
+//! | count a block as model data until it is freed | [`Block`] |
+//! | carry the open step, phase and scope to another thread | [`Context`] |
+//! | find the scope that an operation of the backward pass belongs to | [`Tape`] |
+//! | give a scope the user's line, and not the adapter's | `#[track_caller]`, or [`enter_scope_at`] |
+//! | keep its own bookkeeping out of the host's figures | [`uncounted`] |
+//!
+//! `examples/arena_adapter.rs` in this crate is a whole adapter for a toy framework.
+
+mod tape;
+
+pub use crate::tracker::blocks::{Block, BlockEvents, register_probe};
+pub use crate::tracker::context::{Context, EnteredContext};
+pub use crate::tracker::regions::enter_scope_at;
+pub use tape::{CallId, Tape};
+
+/// Runs `work`, and leaves what it allocates on this thread out of the host's figures.
+///
+/// The memory stays uncounted when it grows later, and may be freed anywhere.
+#[inline]
+pub fn uncounted<T>(work: impl FnOnce() -> T) -> T {
+    highwater_runtime::uncounted(work)
+}

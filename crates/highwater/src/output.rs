@@ -1,0 +1,12 @@
+//! What leaves a trainer: spans, the status, `last.bin` and the recording.
+//!
+//! Each part takes plain values, and knows no tracker.
+
+pub(crate) mod chunk_spans;
+pub(crate) mod identity;
+pub(crate) mod moment;
+pub(crate) mod outputs;
+pub(crate) mod publisher;
+pub(crate) mod recorder;
+pub(crate) mod spans;
+pub(crate) mod status;

@@ -1,0 +1,54 @@
+//! Who a trainer is, as every output tells it.
+
+use highwater_runtime::embedding;
+use highwater_status::{Status, Workload, build, unix_now};
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Identity {
+    /// A random id, which also names the trainer's folder.
+    pub trainer: String,
+    pub run: String,
+    pub rank: u32,
+    pub local_rank: u32,
+    pub world_size: u32,
+    pub program: String,
+    pub host: String,
+    pub pid_namespace: Option<u64>,
+    pub workload: Workload,
+    pub started_at: f64,
+}
+
+impl Identity {
+    /// This trainer's file for the name `path`. Ranks never share a file, even if the name has no
+    /// `{rank}`.
+    pub fn own_file(&self, path: &Path) -> PathBuf {
+        match path.to_str().filter(|text| text.contains("{rank}")) {
+            Some(text) => text.replace("{rank}", &self.rank.to_string()).into(),
+            None if self.world_size == 1 => path.to_owned(),
+            None => path
+                .with_extension(format!("rank{}", self.rank))
+                .with_added_extension(path.extension().unwrap_or_default()),
+        }
+    }
+
+    /// A status with no figures. It takes no lock, so a forked child can have it.
+    pub fn status(&self) -> Status {
+        build!(Status {
+            trainer: self.trainer.clone(),
+            run: self.run.clone(),
+            rank: self.rank,
+            local_rank: self.local_rank,
+            world_size: self.world_size,
+            program: self.program.clone(),
+            highwater_version: env!("CARGO_PKG_VERSION").to_owned(),
+            host: self.host.clone(),
+            pid: std::process::id(),
+            pid_namespace: self.pid_namespace,
+            workload: self.workload.clone(),
+            embedded: embedding::is_embedded(),
+            started_at: self.started_at,
+            written_at: unix_now(),
+        })
+    }
+}

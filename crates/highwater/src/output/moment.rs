@@ -1,0 +1,122 @@
+//! Gives names to the numbers of rows, moments and failures.
+
+use crate::accounting::names::ScopeNames;
+use crate::accounting::position::{Position, ROOT, UNSCOPED};
+use crate::accounting::row_choice::choose;
+use crate::accounting::rows::Row;
+use crate::accounting::snapshot::{FailureRecord, Snapshot};
+use crate::source::backtrace::{StackId, source_of};
+use highwater_status::{Block, Failure, Moment, PhasePeak, ScopeRow, build};
+use std::collections::BTreeSet;
+
+/// Rows as the formats have them.
+pub(super) struct Tables {
+    pub phases: Vec<PhasePeak>,
+    pub scopes: Vec<ScopeRow>,
+    pub unscoped: Vec<ScopeRow>,
+    pub omitted: u64,
+    /// The positions of `scopes`.
+    pub chosen: BTreeSet<Position>,
+}
+
+/// Names the figures of one device.
+pub(super) struct Namer<'a> {
+    pub names: &'a ScopeNames,
+    pub row_limit: usize,
+    /// Whether scopes read the device. If not, its phases' own shares say nothing.
+    pub has_scopes: bool,
+    /// Rows that are never left out.
+    pub pinned: Vec<Position>,
+}
+
+fn source(stack: Option<StackId>) -> Option<String> {
+    Some(source_of(stack?)?.place)
+}
+
+impl Namer<'_> {
+    pub fn tables(
+        &self,
+        rows: &[Row],
+        chosen_before: &BTreeSet<Position>,
+        with_sources: bool,
+    ) -> Tables {
+        let with_scope = |wanted: u32| rows.iter().filter(move |row| row.position.scope == wanted);
+        let is_scope = |row: &&Row| ![ROOT, UNSCOPED].contains(&row.position.scope);
+        let mut scopes: Vec<Row> = rows.iter().filter(is_scope).copied().collect();
+        let omitted = choose(&mut scopes, self.row_limit, &self.pinned, chosen_before);
+        let phase = |row: &Row| {
+            build!(PhasePeak {
+                phase: row.position.phase,
+                peak: row.figures.peak
+            })
+        };
+        let named = |row: &Row| self.row(row, with_sources);
+        Tables {
+            phases: with_scope(ROOT).map(phase).collect(),
+            scopes: scopes.iter().map(named).collect(),
+            unscoped: (with_scope(UNSCOPED).filter(|_| self.has_scopes).map(named)).collect(),
+            omitted,
+            chosen: scopes.iter().map(|row| row.position).collect(),
+        }
+    }
+
+    fn row(&self, row: &Row, with_source: bool) -> ScopeRow {
+        let (name, figures) = (self.names.get(row.position.scope), &row.figures);
+        let name = name.as_deref();
+        build!(ScopeRow {
+            scope: name
+                .map_or(ScopeRow::UNSCOPED, |name| &name.path)
+                .to_owned(),
+            phase: row.position.phase,
+            depth: name.map_or(0, |name| name.depth),
+            peak: figures.peak,
+            growth: figures.growth,
+            retained: figures.retained,
+            own_growth: Some(figures.own_growth).filter(|&own| own != figures.growth),
+            own_retained: Some(figures.own_retained).filter(|&own| own != figures.retained),
+            estimate: figures.is_estimate,
+            open: row.is_open,
+            source: name
+                .filter(|_| with_source)
+                .and_then(|name| name.source.clone()),
+        })
+    }
+
+    pub fn moment(&self, snapshot: &Snapshot) -> Moment {
+        let tables = self.tables(&snapshot.rows, &BTreeSet::new(), true);
+        let blocks = snapshot.breakdown.largest.iter().flatten().map(|block| {
+            build!(Block {
+                bytes: block.bytes,
+                location: self.names.locate(block.site.position()),
+                source: source(block.stack),
+            })
+        });
+        build!(Moment {
+            allocated: snapshot.level.allocated,
+            model: snapshot.level.capped_model(),
+            named: snapshot.named.clone(),
+            origins: Some(snapshot.breakdown.origins),
+            origins_estimated: snapshot.breakdown.is_estimate,
+            blocks: blocks.collect(),
+            step: snapshot.step,
+            steps_before: snapshot.steps_before,
+            location: self.names.locate(snapshot.position),
+            tags: snapshot.tags.0.clone(),
+            phases: tables.phases,
+            scopes: tables.scopes,
+            unscoped: tables.unscoped,
+            scopes_omitted: tables.omitted,
+        })
+    }
+
+    pub fn failure(&self, record: &FailureRecord) -> Failure {
+        build!(Failure {
+            reason: record.reason,
+            at: record.at,
+            message: record.message.clone(),
+            requested_bytes: record.requested_bytes,
+            source: source(record.snapshot.refusal.and_then(|refusal| refusal.stack)),
+            moment: self.moment(&record.snapshot),
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! The thread that writes the status to the status directory.
+
+use highwater_runtime::{BackgroundThread, Warnings, problem};
+use highwater_status::Status;
+use highwater_status::black_box::BlackBox;
+use highwater_status::folder::{self, Folder};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// The least time between writes, for a trainer that runs out of memory in a loop.
+const PAUSE: Duration = Duration::from_millis(20);
+
+/// Gives the status now. Once the job has ended it gives the last one, which has an `exit`.
+pub(crate) type StatusFeed = Arc<dyn Fn() -> Status + Send + Sync>;
+
+pub(crate) struct Publisher {
+    pub thread: Arc<BackgroundThread>,
+    root: PathBuf,
+}
+
+impl Publisher {
+    pub fn new(root: PathBuf) -> Self {
+        let thread = Arc::default();
+        Self { thread, root }
+    }
+
+    pub fn start(
+        &self,
+        feed: StatusFeed,
+        last_state: Option<Arc<BlackBox>>,
+        warnings: &Arc<Warnings>,
+    ) {
+        let mut writer = Writer {
+            root: self.root.clone(),
+            folder: None,
+            last_state,
+            warnings: Arc::clone(warnings),
+        };
+        let spawned = self.thread.spawn("highwater", move |thread| {
+            // Before the first write, since dead folders may be what has filled the directory.
+            folder::sweep(&writer.root);
+            writer.publish(&feed());
+            while thread.rest(PERIOD) {
+                writer.publish(&feed());
+                std::thread::sleep(PAUSE);
+            }
+            writer.publish(&feed());
+        });
+        match spawned {
+            // So that a job that is killed in its first moments is known to have been there.
+            Ok(()) => self.thread.wait_until_ready(PERIOD),
+            Err(error) => complain(warnings, &self.root, &error),
+        }
+    }
+}
+
+struct Writer {
+    root: PathBuf,
+    folder: Option<Folder>,
+    last_state: Option<Arc<BlackBox>>,
+    warnings: Arc<Warnings>,
+}
+
+impl Writer {
+    fn publish(&mut self, status: &Status) {
+        if let Err(error) = self.write(status) {
+            complain(&self.warnings, &self.root, &error);
+        }
+    }
+
+    fn write(&mut self, status: &Status) -> io::Result<()> {
+        if let Some(folder) = self.folder.as_ref().filter(|folder| folder.is_intact()) {
+            return folder.write(status);
+        }
+        let root = &self.root;
+        let folder = Folder::create(root, status, self.last_state.as_deref())?;
+        if !self.folder.insert(folder).has_black_box() {
+            self.warnings.report(
+                problem::PUBLISH,
+                format_args!(
+                    "no file can be mapped in {root:?}, so a kill won't name the open scope: free \
+                     some space there, or set HIGHWATER_DIR to a tmpfs"
+                ),
+            );
+        }
+        Ok(())
+    }
+}
+
+fn complain(warnings: &Warnings, root: &Path, error: &io::Error) {
+    warnings.report(
+        problem::PUBLISH,
+        format_args!(
+            "can't publish to {root:?} ({error}), and will keep trying: set HIGHWATER_DIR to a \
+             directory that this user can write to"
+        ),
+    );
+}

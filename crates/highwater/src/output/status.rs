@@ -1,0 +1,210 @@
+//! Turns a tracker's numbers into a [`Status`].
+
+use super::identity::Identity;
+use super::moment::Namer;
+use crate::accounting::books::Books;
+use crate::accounting::device::Device;
+use crate::accounting::position::Position;
+use crate::accounting::summary::Summary;
+use crate::source::built_in::{BuiltIn, gpus_in_use};
+use highwater_runtime::{Lock, Warnings, problem};
+use highwater_status::{
+    DeviceId, DeviceStatus, LastStep, OutOfMemory, Phase, PhasePeak, Status, build,
+};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+/// What is remembered of one device from one status to the next.
+#[derive(Default)]
+struct Memory {
+    chosen_rows: BTreeSet<Position>,
+    /// The stretch that was running, and when it was first seen.
+    stretch: Option<((Option<u64>, u64), Instant)>,
+}
+
+/// Takes one tracker's statuses.
+pub(crate) struct StatusTaker {
+    row_limit: usize,
+    began: Instant,
+    memory: Lock<BTreeMap<DeviceId, Memory>>,
+    has_said_blind: AtomicBool,
+}
+
+impl StatusTaker {
+    pub fn new(row_limit: usize) -> Self {
+        Self {
+            row_limit,
+            began: Instant::now(),
+            memory: Lock::default(),
+            has_said_blind: false.into(),
+        }
+    }
+
+    /// The status now. With `is_last`, a probe that fails leaves its last reading standing, since
+    /// the driver may have shut down.
+    pub fn take(
+        &self,
+        identity: &Identity,
+        books: &Books,
+        warnings: &Warnings,
+        is_last: bool,
+    ) -> Status {
+        let seconds = self.began.elapsed().as_secs();
+        let summarize = |(_, device)| Some((device, Summary::take(device, seconds, is_last)?));
+        let summaries: Vec<_> = books.devices.iter().filter_map(summarize).collect();
+
+        let mut status = identity.status();
+        for (device, summary) in &summaries {
+            let is_main = status.devices.is_empty();
+            status
+                .devices
+                .push(self.describe(device, summary, books, is_main));
+        }
+        self.check_blind_probes(&mut status.devices, warnings);
+        let open = summaries
+            .iter()
+            .rev()
+            .filter_map(|(_, summary)| summary.leading);
+        let running = open.max_by_key(|info| info.rank());
+        status.running = running.map(|info| books.names.locate(info.position));
+        status.chunks = books.chunks.status();
+
+        let boundaries = summaries.iter().map(|(_, summary)| summary.activity).sum();
+        let mut progress = books.progress.lock();
+        status.last_activity_at = progress.last_activity_at(boundaries, status.written_at);
+        (status.steps, status.failed_steps) = (progress.finished, progress.failed);
+        status.step_seconds = progress.seconds;
+        (status.last_step_at, status.last_step_seconds) = progress.last.unzip();
+        status.recent_steps = progress.recent.iter().copied().collect();
+        drop(progress);
+
+        let counts = problem::PUBLISHED
+            .iter()
+            .map(|&kind| (kind, 0))
+            .chain(warnings.counts());
+        status.problems = counts
+            .map(|(kind, count)| (kind.to_owned(), count))
+            .collect();
+        status
+    }
+
+    fn describe(
+        &self,
+        device: &Device,
+        summary: &Summary,
+        books: &Books,
+        is_main: bool,
+    ) -> DeviceStatus {
+        let Summary {
+            probe,
+            details,
+            history,
+            level,
+            recent,
+            ..
+        } = summary;
+        let last_peak_at = history.last_step.map(|step| step.peaks.peak_at);
+        let namer = Namer {
+            names: &books.names,
+            row_limit: self.row_limit,
+            has_scopes: is_main || !probe.is_slow,
+            pinned: (summary.worst.iter().map(|worst| worst.position))
+                .chain(last_peak_at)
+                .chain(summary.growing_positions())
+                .collect(),
+        };
+        let mut memories = self.memory.lock();
+        let memory = memories.entry(device.id()).or_default();
+        let tables = namer.tables(&summary.rows, &memory.chosen_rows, false);
+        memory.chosen_rows = tables.chosen;
+        let stretch = (summary.now.step, summary.now.steps_before);
+        let same_stretch = memory.stretch.filter(|(earlier, _)| *earlier == stretch);
+        let since = memory
+            .stretch
+            .insert(same_stretch.unwrap_or((stretch, Instant::now())))
+            .1;
+        drop(memories);
+        let is_slow_or_first = history.last_step.is_none() || since.elapsed().as_millis() >= 900;
+
+        let allocated = level.map(|level| level.allocated);
+        let held = details.reserved.max(allocated);
+        let phase_peak = |&phase: &Phase| {
+            let peak = summary.phases[phase as usize]?.peak.allocated;
+            Some(build!(PhasePeak { phase, peak }))
+        };
+        build!(DeviceStatus {
+            device: device.id(),
+            uuid: probe.uuid.clone(),
+            probe: probe.name.clone(),
+            sampled: probe.is_sampled,
+            whole_device: Some(probe.sees_whole_device),
+            blind: probe.built_in == Some(BuiltIn::CudaPool)
+                && history.last_step.is_some()
+                && summary.lifetime_peak == 0
+                && gpus_in_use().contains(&device.id()),
+            shared: device.meter().is_shared(),
+            allocated,
+            model: level.map(|level| level.capped_model()).unwrap_or_default(),
+            named: summary.now.named.clone(),
+            cached: (details.reserved.zip(allocated)).map(|(all, live)| all.saturating_sub(live)),
+            capacity: details.capacity,
+            recent_peak: allocated.and(Some(recent.allocated)),
+            lifetime_peak: allocated.and(Some(summary.lifetime_peak)),
+            headroom: details.free.zip(held).map(|(free, held)| {
+                (free.saturating_add(held)).saturating_sub(recent.reserved.max(recent.allocated))
+            }),
+            last_step: history.last_step.map(|step| {
+                build!(LastStep {
+                    step: Some(step.number),
+                    peak: step.peaks.peak.allocated,
+                    peak_model: step.peaks.peak.capped_model(),
+                    peak_origins: Some(step.peak_origins),
+                    peak_at: books.names.locate(step.peaks.peak_at),
+                    non_model_peak: step.peaks.non_model_peak,
+                    end: step.end,
+                })
+            }),
+            phases: tables.phases,
+            lifetime_phases: Phase::ALL.iter().filter_map(phase_peak).collect(),
+            scopes: tables.scopes,
+            unscoped: tables.unscoped,
+            scopes_omitted: tables.omitted,
+            ooms: history.ooms,
+            last_oom: history.last_oom.map(|oom| {
+                build!(OutOfMemory {
+                    at: oom.at,
+                    location: books.names.locate(oom.position),
+                    requested_bytes: oom.requested_bytes,
+                })
+            }),
+            worst: allocated
+                .and(summary.worst.as_ref())
+                .map(|worst| namer.moment(worst)),
+            failure: summary.failure().map(|failure| namer.failure(failure)),
+            in_progress: allocated
+                .filter(|_| is_slow_or_first && summary.leading.is_some())
+                .map(|_| namer.moment(&summary.now)),
+        })
+    }
+
+    fn check_blind_probes(&self, devices: &mut [DeviceStatus], warnings: &Warnings) {
+        // With one GPU's pool in use the allocator is in sight, and another's context is just stray.
+        let uses_pool = |d: &DeviceStatus| d.device != DeviceId::Cpu && d.lifetime_peak > Some(0);
+        if devices.iter().any(uses_pool) {
+            devices.iter_mut().for_each(|device| device.blind = false);
+        }
+        let blind = devices.iter().find(|device| device.blind);
+        if let Some(blind) = blind.filter(|_| !self.has_said_blind.swap(true, Relaxed)) {
+            warnings.report(
+                problem::BLIND_PROBE,
+                format_args!(
+                    "this process uses {}, but a whole step took nothing from its CUDA pool, so the \
+                     pool probe is blind here (tch and burn have allocators of their own): give \
+                     `Builder::probe` a `highwater::probe::DeviceLevel` for sampled figures",
+                    blind.device
+                ),
+            );
+        }
+    }
+}

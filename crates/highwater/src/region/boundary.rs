@@ -1,0 +1,283 @@
+//! What happens where a region begins or ends: a reading, a span, an event for the recording, and a
+//! note in `last.bin`.
+
+use super::error_text::ErrorText;
+use super::failure::Failure;
+use super::frame::{Context, Frame, Outcome};
+use super::job::Job;
+use super::record::RecordedRegion;
+use crate::accounting::account::{Account, Ended};
+use crate::accounting::blocks::shared::{ThreadSite, set_thread_site};
+use crate::accounting::devices::DeviceSet;
+use crate::accounting::level::Level;
+use crate::accounting::names::NameCache;
+use crate::accounting::open_regions::{RegionInfo, Role};
+use crate::accounting::position::Site;
+use crate::output::spans::{self, OpenSpan, SpanPlace};
+use highwater_status::black_box::PackedPath;
+use highwater_status::recording::{Region, Sample};
+use highwater_status::{ExitReason, StepSummary, build};
+use std::sync::{Arc, LazyLock};
+use std::thread::panicking;
+use std::time::Instant;
+
+/// What the main device did in a region.
+struct Measured {
+    ended: Ended,
+    end: Level,
+    sample: Option<Sample>,
+}
+
+/// The part of a thread's stack that measures.
+pub(super) struct Boundaries {
+    pub job: Arc<Job>,
+    pub names: NameCache,
+    /// The error that is on its way out, until the next region begins or succeeds.
+    pub failure: Option<Arc<Failure>>,
+    /// The spans of the frames that have one, by the frame's key.
+    pub spans: Vec<(u64, OpenSpan)>,
+    /// This thread's slot in `last.bin`, unless all are taken.
+    pub slot: Option<usize>,
+    thread: u32,
+    step_began: Instant,
+}
+
+impl Boundaries {
+    pub fn new(job: Arc<Job>, thread: u32) -> Self {
+        Self {
+            slot: job.take_slot(false),
+            job,
+            names: NameCache::default(),
+            failure: None,
+            spans: Vec::new(),
+            thread,
+            step_began: Instant::now(),
+        }
+    }
+
+    /// Begins the region of `frame`, inside the one whose key is `parent`.
+    #[inline]
+    pub fn begin(&mut self, frame: &mut Frame, kind: Region, parent: u64) {
+        if self.failure.is_some() && !frame.began_in_panic {
+            self.failure = None;
+        }
+        frame.has_span = spans::is_wanted(kind) && self.open_span(frame, kind);
+        let info = RegionInfo {
+            key: frame.key,
+            parent,
+            kind,
+            position: frame.context.position(),
+            step: frame.context.step,
+            role: frame.context.role,
+            team: frame.context.team,
+        };
+        let recorded = self.recorded(frame, kind);
+        let mut memory = None;
+        self.read(frame.devices, |index, account, is_read| {
+            if is_read {
+                if index == frame.main && recorded.is_some() {
+                    memory = Some(account.sample(kind != Region::Step));
+                }
+                account.enter(info);
+            }
+        });
+        if let Some(recorded) = recorded {
+            recorded.enter(&self.job.books, memory);
+        }
+        if kind == Region::Step {
+            self.step_began = Instant::now();
+        }
+    }
+
+    #[inline(never)]
+    fn open_span(&mut self, frame: &Frame, kind: Region) -> bool {
+        let place = SpanPlace {
+            kind,
+            phase: frame.context.position().phase,
+            path: self
+                .names
+                .get(frame.context.scope)
+                .map(|name| name.path.as_str()),
+            step: frame.context.step,
+        };
+        let device = self.job.books.devices.get(frame.main);
+        let span = OpenSpan::open(&self.job.outputs.identity, device, &place);
+        span.map(|span| self.spans.push((frame.key, span)))
+            .is_some()
+    }
+
+    /// Ends the region of `frame`.
+    #[inline]
+    pub fn end(&mut self, frame: &Frame, kind: Region, outcome: Outcome<'_>) {
+        let place = frame
+            .has_span
+            .then(|| self.spans.iter().rposition(|span| span.0 == frame.key));
+        let span = place.flatten().map(|place| self.spans.remove(place).1);
+        if !self.job.is_live() {
+            return;
+        }
+        let has_failed = match outcome {
+            Outcome::Succeeded => false,
+            Outcome::Failed(..) => true,
+            Outcome::Dropped => panicking() && !frame.began_in_panic,
+        };
+        if has_failed {
+            self.note_failure(frame, kind, outcome);
+        } else if self.failure.is_some() && matches!(outcome, Outcome::Succeeded) && !panicking() {
+            self.failure = None;
+        }
+
+        let recorded = self.recorded(frame, kind);
+        // A scope's figures go to its account, and leave it only for a span or a recording.
+        let is_wanted = span.is_some() || recorded.is_some() || kind == Region::Step;
+        let (mut measured, mut tags) = (None, None);
+        self.read(frame.devices, |index, account, is_read| {
+            let is_reported = is_wanted && index == frame.main && is_read;
+            let sample = (is_reported && recorded.is_some()).then(|| account.sample(true));
+            if is_reported && span.is_some() && kind == Region::Step {
+                tags = Some(account.tags.clone());
+            }
+            let ended = account.leave(frame.key, is_read && !has_failed);
+            if let Some(ended) = ended.filter(|_| is_reported) {
+                let end = account.level();
+                measured = Some(Measured { ended, end, sample });
+            }
+        });
+        if !is_wanted {
+            return;
+        }
+
+        let error = self
+            .failure
+            .as_ref()
+            .filter(|_| has_failed)
+            .map(|failure| &failure.text);
+        if let Some(span) = span {
+            let memory = measured.as_ref().map(|m| (&m.ended.peaks, &m.end));
+            let error = error.map(|text| text.message.as_deref().unwrap_or(text.reason.as_str()));
+            span.close(memory, tags.as_ref(), error);
+        }
+        if let Some(recorded) = recorded {
+            let (ended, sample) = measured.as_ref().map(|m| (m.ended, m.sample)).unzip();
+            recorded.leave(ended, sample.flatten(), error.map(|text| text.reason));
+        }
+        if kind == Region::Step {
+            self.end_step(frame, measured.as_ref(), has_failed);
+        }
+    }
+
+    /// Closes a region of a thread that is ending. The region counts for nothing.
+    pub fn abandon(&self, frame: &Frame) {
+        for device in frame
+            .devices
+            .filter_map(|index| self.job.books.devices.get(index))
+        {
+            device.with(|account| account.leave(frame.key, false));
+        }
+    }
+
+    #[inline]
+    fn recorded<'a>(&'a self, frame: &'a Frame, kind: Region) -> Option<RecordedRegion<'a>> {
+        let recorder = self.job.outputs.recorder.as_deref()?;
+        (frame.main == self.job.books.devices.main()).then_some(RecordedRegion {
+            recorder,
+            frame,
+            kind,
+            thread: self.thread,
+        })
+    }
+
+    #[inline(always)]
+    fn read(&self, devices: DeviceSet, mut each: impl FnMut(usize, &mut Account, bool)) {
+        let job = &*self.job;
+        for index in devices {
+            let Some(device) = job.books.devices.get(index) else {
+                continue;
+            };
+            device.read(|account, is_read| {
+                each(index, account, is_read);
+                if let Some(last_state) = &job.outputs.last_state {
+                    last_state.set_allocated(index, device.id(), account.level().allocated);
+                }
+            });
+        }
+    }
+
+    /// Tells `last.bin` and the block tables what the thread has open now.
+    #[inline]
+    pub fn note_open(&self, context: Option<&Context>) {
+        static NO_PATH: LazyLock<PackedPath> = LazyLock::new(PackedPath::default);
+        set_thread_site(context.map(|context| ThreadSite {
+            tracker: self.job.serial,
+            site: Site::new(context.position(), context.step.is_some()),
+            is_unrelated: context.role == Role::Unrelated,
+        }));
+        if let (Some(last_state), Some(slot)) = (&self.job.outputs.last_state, self.slot)
+            && self.job.is_live()
+        {
+            let open = context.map(|context| {
+                let name = self.names.get(context.scope);
+                let path = name.map_or_else(|| &*NO_PATH, |name| &name.packed);
+                (path, context.position().phase, context.step)
+            });
+            last_state.set_open(slot, open);
+        }
+    }
+
+    #[cold]
+    fn note_failure(&mut self, frame: &Frame, kind: Region, outcome: Outcome<'_>) {
+        let text = match outcome {
+            Outcome::Failed(display, debug) => ErrorText::of_error(display, debug),
+            _ => ErrorText::of_unwinding(),
+        };
+        let Job {
+            books,
+            failures,
+            outputs,
+            ..
+        } = &*self.job;
+        let step = frame
+            .context
+            .step
+            .filter(|_| frame.context.role == Role::Leader);
+        let joined = || failures.of_worker(step?, self.step_began);
+        let before = self.failure.take().or_else(joined);
+        let new = || Failure::arising(books, Some(frame.context), frame.main);
+        let failure = self
+            .failure
+            .insert(failures.follow(books, before, text, new));
+        if kind == Region::Step {
+            failure.show(books);
+        }
+        if failure.text.reason != ExitReason::Error {
+            outputs.publish_now();
+        }
+    }
+
+    fn end_step(&self, frame: &Frame, measured: Option<&Measured>, has_failed: bool) {
+        let Job { books, outputs, .. } = &*self.job;
+        let step = frame.context.step.unwrap_or_default();
+        if let Some(recorder) = &outputs.recorder {
+            recorder.end_step(step, has_failed);
+        }
+        if has_failed {
+            books.progress.lock().failed += 1;
+            return;
+        }
+        let seconds = self.step_began.elapsed().as_secs_f64();
+        let measured = measured.filter(|_| frame.main == books.devices.main());
+        let summary = measured.map(|Measured { ended, end, .. }| {
+            build!(StepSummary {
+                step,
+                seconds,
+                peak: ended.peaks.peak.allocated,
+                peak_model: ended.peaks.peak.capped_model().total(),
+                end: end.allocated,
+            })
+        });
+        books.progress.lock().finish_step(seconds, summary);
+        for device in frame.devices.filter_map(|index| books.devices.get(index)) {
+            device.audit();
+        }
+    }
+}

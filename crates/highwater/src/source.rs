@@ -1,0 +1,16 @@
+//! Where the numbers come from: probes, block events, the CUDA driver, NVML and the host.
+
+mod address_set;
+pub(crate) mod backtrace;
+pub(crate) mod built_in;
+pub(crate) mod counting;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+pub(crate) mod host;
+pub(crate) mod host_events;
+mod loaded_object;
+#[cfg(feature = "cuda")]
+pub(crate) mod nvml;
+pub(crate) mod out_of_memory;
+pub(crate) mod probe;
+mod rss;

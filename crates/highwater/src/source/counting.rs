@@ -1,0 +1,221 @@
+//! The exact probe for the host: a global allocator that counts.
+#![allow(unsafe_code)]
+
+use super::address_set::AddressSet;
+use super::host_events;
+use super::probe::{Probe, ProbeError, Reading};
+use highwater_runtime::Uncounted;
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
+
+#[repr(align(128))]
+struct Counts {
+    now: AtomicI64,
+    peak: AtomicI64,
+    is_installed: AtomicBool,
+}
+
+static COUNTS: Counts = Counts {
+    now: AtomicI64::new(0),
+    peak: AtomicI64::new(0),
+    is_installed: AtomicBool::new(false),
+};
+
+thread_local! {
+    /// The widest alignment that is being tallied, and the sum so far.
+    static TALLY: Cell<(usize, i64)> = const { Cell::new((0, 0)) };
+}
+
+/// A global allocator that makes the host's figures exact. Without it they are the process's
+/// resident memory, sampled.
+///
+/// It adds one atomic operation to each allocation and each free. Once a tracker has started, it
+/// also lists each block of 512 bytes or more, which tells where memory came from. Highwater's own
+/// memory isn't counted.
+///
+/// ```
+/// use highwater::probe::CountingAllocator;
+///
+/// #[global_allocator]
+/// static ALLOCATOR: CountingAllocator = CountingAllocator::new();
+/// # fn main() {}
+/// ```
+#[derive(Debug, Default)]
+pub struct CountingAllocator<A = System>(A);
+
+impl CountingAllocator {
+    /// Counts for the system's allocator.
+    pub const fn new() -> Self {
+        Self(System)
+    }
+}
+
+impl<A> CountingAllocator<A> {
+    /// Counts for another allocator, such as jemalloc.
+    pub const fn wrap(allocator: A) -> Self {
+        Self(allocator)
+    }
+}
+
+#[inline]
+fn add(bytes: i64) -> bool {
+    let now = COUNTS.now.fetch_add(bytes, Relaxed) + bytes;
+    let is_peak = bytes > 0 && now > COUNTS.peak.load(Relaxed);
+    if is_peak {
+        COUNTS.peak.fetch_max(now, Relaxed);
+    }
+    is_peak
+}
+
+/// Highwater's own blocks. One that finds no room here is counted, from its allocation to its free.
+static OWN_BLOCKS: AddressSet<{ 1 << 15 }> = AddressSet::new();
+
+#[inline]
+fn count(bytes: i64, align: usize) {
+    if add(bytes) {
+        COUNTS.is_installed.store(true, Relaxed);
+    }
+    let (widest, sum) = TALLY.get();
+    if align <= widest {
+        TALLY.set((widest, sum + bytes));
+    }
+}
+
+#[inline]
+fn note_new(block: *mut u8, layout: Layout) -> *mut u8 {
+    if block.is_null() {
+        note_refused(layout.size());
+    } else if !Uncounted::is_active() {
+        count(layout.size() as i64, layout.align());
+        host_events::allocated(block, layout.size());
+    } else if !OWN_BLOCKS.insert(block.addr()) {
+        count(layout.size() as i64, layout.align());
+    }
+    block
+}
+
+/// Inside Highwater this thread may hold a lock that the listener takes.
+#[cold]
+fn note_refused(bytes: usize) {
+    if !Uncounted::is_active() {
+        host_events::refused(bytes);
+    }
+}
+
+// SAFETY: each call goes unchanged to `A`, and the counting doesn't unwind. What it allocates
+// itself is uncounted, and so causes no further counting.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for CountingAllocator<A> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are those that `A` needs.
+        note_new(unsafe { self.0.alloc(layout) }, layout)
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as above.
+        note_new(unsafe { self.0.alloc_zeroed(layout) }, layout)
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        let was_own = OWN_BLOCKS.remove(old.addr());
+        if !was_own {
+            host_events::freed(old, layout.size());
+        }
+        // SAFETY: as above.
+        let new = unsafe { self.0.realloc(old, layout, size) };
+        let (block, bytes) = match new.is_null() {
+            true => (old, layout.size()),
+            false => (new, size),
+        };
+        if !was_own {
+            count(bytes as i64 - layout.size() as i64, layout.align());
+            if !Uncounted::is_active() {
+                host_events::allocated(block, bytes);
+            }
+        } else if !OWN_BLOCKS.insert(block.addr()) {
+            count(bytes as i64, layout.align());
+        }
+        if new.is_null() {
+            note_refused(size);
+        }
+        new
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if !OWN_BLOCKS.remove(block.addr()) {
+            host_events::freed(block, layout.size());
+            count(-(layout.size() as i64), layout.align());
+        }
+        // SAFETY: as above.
+        unsafe { self.0.dealloc(block, layout) }
+    }
+}
+
+/// Host memory that doesn't come from the global allocator, such as CUDA's pinned buffers. It
+/// counts as allocated while this lives.
+///
+/// ```
+/// let pinned = highwater::probe::PinnedBytes::new(64 << 20); // beside `cuMemHostAlloc`
+/// drop(pinned); // beside `cuMemFreeHost`
+/// ```
+#[derive(Debug)]
+#[must_use = "the bytes stop counting when this is dropped"]
+pub struct PinnedBytes(i64);
+
+impl PinnedBytes {
+    /// Counts `bytes`.
+    pub fn new(bytes: u64) -> Self {
+        let bytes = bytes.min(1 << 56) as i64;
+        add(bytes);
+        Self(bytes)
+    }
+}
+
+impl Drop for PinnedBytes {
+    fn drop(&mut self) {
+        add(-self.0);
+    }
+}
+
+/// Any program has allocated something by the time that it builds a tracker.
+pub(super) fn is_installed() -> bool {
+    COUNTS.is_installed.load(Relaxed)
+}
+
+/// Runs `work`, and sums the blocks up to an alignment of `widest` that this thread keeps.
+pub(crate) fn tally<T>(widest: usize, work: impl FnOnce() -> T) -> (T, u64) {
+    struct Restore((usize, i64));
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            let (widest, sum) = self.0;
+            TALLY.set((widest, if widest > 0 { sum + TALLY.get().1 } else { 0 }));
+        }
+    }
+    let _outer = Restore(TALLY.replace((widest, 0)));
+    let result = work();
+    (result, TALLY.get().1.max(0) as u64)
+}
+
+/// Reads the counts.
+pub(super) struct HeapProbe;
+
+impl Probe for HeapProbe {
+    fn name(&self) -> &str {
+        "allocator"
+    }
+
+    #[inline]
+    fn read(&mut self) -> Result<Reading, ProbeError> {
+        let peak = if COUNTS.peak.load(Relaxed) == 0 {
+            0
+        } else {
+            COUNTS.peak.swap(0, Relaxed)
+        };
+        Ok(Reading::new(COUNTS.now.load(Relaxed).max(0) as u64).peak(peak as u64))
+    }
+}

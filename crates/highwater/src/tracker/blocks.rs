@@ -1,0 +1,147 @@
+//! An adapter's own allocator: its probe, its blocks, and which of them are model data.
+
+use crate::accounting::blocks::shared::Blocks;
+use crate::accounting::ledger::{Line, MAX_NAMES};
+use crate::accounting::shared_meters;
+use crate::region::job::Job;
+use crate::region::thread::current_job;
+use crate::source::backtrace::{capture, intern_source};
+use crate::source::built_in::BuiltIn;
+use crate::source::host_events;
+use crate::source::probe::Probe;
+use highwater_runtime::{problem, uncounted};
+use highwater_status::{DeviceId, Kind};
+use std::fmt;
+use std::sync::Arc;
+
+/// Makes `probe` the one that measures `device`, for all trackers of this process, present and
+/// future. They go on finding their other devices by themselves.
+///
+/// The probe replaces a built-in one, whose figures are then dropped. So register it before the
+/// model is built. If the allocator can tell its blocks, report them to the returned handle.
+pub fn register_probe(device: DeviceId, probe: impl Probe) -> BlockEvents {
+    uncounted(|| {
+        let blocks = Arc::<Blocks>::default();
+        shared_meters::register(device, Box::new(probe), Arc::clone(&blocks));
+        BlockEvents(blocks)
+    })
+}
+
+/// Where an allocator reports its blocks. They tell where memory came from, but the probe stays the
+/// authority for totals.
+///
+/// The methods may be called from any thread, and under the allocator's own lock: they take only a
+/// lock under which Highwater takes no other.
+#[derive(Clone)]
+pub struct BlockEvents(Arc<Blocks>);
+
+impl BlockEvents {
+    /// Reports a new block. Now and then Highwater takes a stack trace to find its source line.
+    #[inline]
+    pub fn allocated(&self, address: u64, bytes: u64) {
+        self.0.allocated(address, bytes, capture);
+    }
+
+    /// Like [`allocated`](Self::allocated), for a program whose lines are in no native stack trace.
+    /// `source` gives `path:line`, and runs only for the few blocks that need it.
+    #[inline]
+    pub fn allocated_at(&self, address: u64, bytes: u64, source: impl FnOnce() -> Option<String>) {
+        self.0
+            .allocated(address, bytes, || intern_source(&source()?));
+    }
+
+    /// Reports a free. Call it before another thread can get the same address.
+    #[inline]
+    pub fn freed(&self, address: u64) {
+        self.0.freed(address);
+    }
+
+    /// Reports an allocation that failed. The out-of-memory error that follows gets this size.
+    pub fn refused(&self, bytes: u64) {
+        self.0.refused(bytes, capture);
+    }
+
+    /// Like [`refused`](Self::refused), with a source as for [`allocated_at`](Self::allocated_at).
+    pub fn refused_at(&self, bytes: u64, source: impl FnOnce() -> Option<String>) {
+        self.0.refused(bytes, || intern_source(&source()?));
+    }
+}
+
+impl fmt::Debug for BlockEvents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BlockEvents").finish_non_exhaustive()
+    }
+}
+
+/// A live block of the allocator that a device's probe measures.
+///
+/// A block that is marked as model data counts so until it is freed, with nothing to hold on to.
+/// Marking it again changes only its kind. The methods return false, and do nothing, if there is no
+/// tracker or the allocator reports no blocks: use [`ModelData`](crate::ModelData) then.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block {
+    device: DeviceId,
+    address: u64,
+    bytes: u64,
+}
+
+impl Block {
+    /// The block that starts at `address`. `bytes` counts only if no event has told its size.
+    pub fn new(device: DeviceId, address: u64, bytes: u64) -> Self {
+        Self {
+            device,
+            address,
+            bytes,
+        }
+    }
+
+    /// Counts the block as model data.
+    pub fn mark(self, kind: Kind) -> bool {
+        self.mark_as(|_, _| Some(kind.into()))
+    }
+
+    /// Counts the block as the user's own memory of this name, such as a KV cache.
+    pub fn mark_named(self, name: &str) -> bool {
+        self.mark_as(|job, index| Some(line_named(job, index, name)))
+    }
+
+    /// Counts a marked block as non-model data again.
+    pub fn unmark(self) -> bool {
+        self.mark_as(|_, _| None)
+    }
+
+    fn mark_as(self, line: impl FnOnce(&Job, usize) -> Option<Line>) -> bool {
+        let mark = || {
+            let job = current_job().filter(|_| self.bytes > 0)?;
+            let index = job.books.devices.require(self.device)?;
+            let (device, line) = (job.books.devices.get(index)?, line(&job, index));
+            let is_heap = device.probe().built_in == Some(BuiltIn::CountingAllocator);
+            if is_heap && !host_events::follow(self.address, self.bytes) {
+                return None;
+            }
+            let is_marked =
+                device.read(|account, _| account.mark_block(self.address, self.bytes, line))?;
+            if is_marked && line.is_some() {
+                job.books.devices.note_model_data(index);
+            }
+            Some(is_marked)
+        };
+        mark() == Some(true)
+    }
+}
+
+/// The ledger's line for memory of this name. Past the limit of names, it is that of `Kind::Other`.
+pub(super) fn line_named(job: &Job, index: usize, name: &str) -> Line {
+    let device = job.books.devices.get(index);
+    let line = device.and_then(|device| device.with(|account| account.line_named(name))?);
+    line.unwrap_or_else(|| {
+        job.warnings.report(
+            problem::LEDGER,
+            format_args!(
+                "memory has been given over {MAX_NAMES} names, and the rest counts as other model \
+                 data: give one name to things that belong together"
+            ),
+        );
+        Kind::Other.into()
+    })
+}

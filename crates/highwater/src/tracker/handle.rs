@@ -1,0 +1,168 @@
+//! The tracker: the user's handle on one rank's measurements.
+
+use super::attached::Attached;
+use super::ending::Ending;
+use super::hooks;
+use super::lifecycle::Lifecycle;
+use super::settings::Settings;
+use crate::accounting::device::Device;
+use crate::accounting::devices::{DeviceSet, NamedDevices};
+use crate::region::error_text::ErrorText;
+use crate::region::job::Job;
+use crate::region::stack::ThreadKind;
+use crate::region::{default_job, thread};
+use highwater_runtime::uncounted;
+use highwater_status::{DeviceId, Status};
+use std::fmt::{self, Debug, Display};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Weak};
+
+/// One rank's measurements. Clones share them.
+///
+/// [`run`](crate::run) makes one for you. Build one by hand for other settings, for tests, or for one rank on
+/// each thread:
+///
+/// ```
+/// use highwater::Tracker;
+///
+/// std::thread::scope(|threads| {
+///     for rank in 0..2 {
+///         threads.spawn(move || {
+///             let tracker = Tracker::builder().rank(rank).world_size(2).publish(false).build();
+///             tracker.run(|| highwater::step(|| std::io::Result::Ok(()))).unwrap();
+///             assert_eq!(tracker.status().steps, 1);
+///         });
+///     }
+/// });
+/// ```
+///
+/// If the last clone is dropped before the job has ended, the reason is `unknown`, or `panic`.
+#[derive(Clone)]
+pub struct Tracker(Arc<Owner>);
+
+/// What the user's handles share. Threads hold only the [`Job`], so they don't keep it from ending.
+struct Owner(Arc<Lifecycle>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.end(|| match std::thread::panicking() {
+            true => Ending::Failed(ErrorText::of_unwinding()),
+            false => Ending::Dropped,
+        });
+    }
+}
+
+impl Tracker {
+    /// The tracker that this thread's steps and scopes go to.
+    pub fn current() -> Option<Self> {
+        thread::current_job()?.handle()?.downcast().ok().map(Self)
+    }
+
+    pub(super) fn start(settings: Settings, devices: NamedDevices) -> Self {
+        uncounted(|| {
+            let is_enabled = !settings.disabled;
+            if is_enabled {
+                hooks::install();
+            }
+            let owner = Arc::new_cyclic(|owner: &Weak<Owner>| {
+                Owner(Arc::new(Lifecycle::new(settings, devices, owner.clone())))
+            });
+            if is_enabled {
+                owner.0.start();
+                hooks::add_job(&owner.0);
+            }
+            Self(owner)
+        })
+    }
+
+    fn lifecycle(&self) -> &Lifecycle {
+        &self.0.0
+    }
+
+    pub(crate) fn job(&self) -> &Arc<Job> {
+        &self.lifecycle().job
+    }
+
+    /// Runs a job on this thread under this tracker, and ends the tracker with the outcome:
+    /// finished, error, out of memory or panic. A panic then goes on.
+    pub fn run<T, E: Display + Debug>(&self, job: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        let _attached = Attached::new(self.job(), DeviceSet::ALL, ThreadKind::Training);
+        let outcome = catch_unwind(AssertUnwindSafe(job));
+        match &outcome {
+            Ok(Ok(_)) => self.finish(),
+            Ok(Err(error)) => self.fail(error),
+            Err(panic) => (self.lifecycle()).end(|| Ending::Failed(ErrorText::of_panic(&**panic))),
+        }
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    /// Makes this the tracker of this thread, until the guard is dropped.
+    pub fn attach(&self) -> Attached {
+        Attached::new(self.job(), DeviceSet::ALL, ThreadKind::Unrelated)
+    }
+
+    /// Like [`attach`](Self::attach), but this thread's regions measure `device` alone, and its
+    /// spans describe it. Threads that each drive their own device then share no lock.
+    pub fn attach_to(&self, device: DeviceId) -> Attached {
+        let devices = self
+            .require(device)
+            .map_or(DeviceSet::NONE, DeviceSet::only);
+        Attached::new(self.job(), devices, ThreadKind::Unrelated)
+    }
+
+    /// Makes this the tracker of every thread that isn't attached to another, while it lives.
+    pub fn set_default(&self) {
+        default_job::set(self.job());
+    }
+
+    /// Ends the job as finished, and waits briefly for its last status and recording to be written.
+    /// Only the first ending counts.
+    pub fn finish(&self) {
+        self.lifecycle().end(|| Ending::Finished);
+    }
+
+    /// Like [`finish`](Self::finish), for a job that failed. If the error came out of a step, phase
+    /// or scope, the exit names it.
+    pub fn fail(&self, error: &(impl Display + Debug)) {
+        (self.lifecycle()).end(|| Ending::Failed(ErrorText::of_error(error, error)));
+    }
+
+    /// Everything that the exporter would show, from a reading taken now.
+    pub fn status(&self) -> Status {
+        self.lifecycle().status()
+    }
+
+    /// The device that spans and recordings describe: the first that the builder named, else the
+    /// first GPU in use, else the host.
+    pub fn main_device(&self) -> DeviceId {
+        let devices = &self.job().books.devices;
+        if self.job().is_live() {
+            devices.discover();
+        }
+        devices
+            .get(devices.main())
+            .map_or(DeviceId::Cpu, Device::id)
+    }
+
+    /// The index of `device`, which is measured from now on. `None` if it can't be.
+    fn require(&self, device: DeviceId) -> Option<usize> {
+        let job = self.job();
+        job.is_live().then(|| job.books.devices.require(device))?
+    }
+
+    /// Like `require`, for the device itself.
+    pub(crate) fn device(&self, device: DeviceId) -> Option<&Device> {
+        self.job().books.devices.get(self.require(device)?)
+    }
+}
+
+impl Debug for Tracker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let identity = &self.job().outputs.identity;
+        f.debug_struct("Tracker")
+            .field("id", &identity.trainer)
+            .field("run", &identity.run)
+            .field("rank", &identity.rank)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,103 @@
+//! Highwater's hooks into the process: its exit, its panics and its allocators.
+#![allow(unsafe_code)]
+
+use super::ending::Ending;
+use super::lifecycle::Lifecycle;
+use crate::accounting::blocks::built_in as blocks;
+use crate::accounting::device::note_process_exit;
+use crate::region::error_text::ErrorText;
+use crate::region::thread;
+use crate::source::host_events::{self, Listener};
+use highwater_runtime::{Lock, ProcessLocal, Uncounted, uncounted};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+/// The jobs that the hooks act on.
+static JOBS: ProcessLocal<Lock<Vec<Weak<Lifecycle>>>> = ProcessLocal::new();
+
+/// Installs the hooks, once. They stay for the rest of the process's life.
+pub(super) fn install() {
+    static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
+    blocks::listen_to_gpus();
+    if IS_INSTALLED.swap(true, Relaxed) {
+        return;
+    }
+    host_events::listen(Listener {
+        allocated: blocks::host_allocated,
+        freed: blocks::host_freed,
+        refused: on_host_refusal,
+    });
+    install_exit_handler();
+    // Nothing unwinds in such a build, so only a hook can tell a panic from a kill.
+    if cfg!(panic = "abort") && !std::thread::panicking() {
+        let before = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            before(panic);
+            // Inside Highwater, as in a probe, this thread may hold a lock that an ending takes.
+            if !Uncounted::is_active() {
+                end_all(|| Ending::Failed(ErrorText::of_panic(panic.payload())));
+            }
+        }));
+    }
+}
+
+pub(super) fn add_job(lifecycle: &Arc<Lifecycle>) {
+    let mut jobs = JOBS.lock();
+    jobs.retain(|other| other.upgrade().is_some_and(|other| other.job.is_live()));
+    jobs.push(Arc::downgrade(lifecycle));
+}
+
+/// `std::process::exit` drops nothing, and would otherwise look like a kill.
+fn on_process_exit(code: Option<i32>) {
+    note_process_exit();
+    let _ = std::panic::catch_unwind(|| end_all(|| Ending::ProcessExit(code)));
+}
+
+#[cfg(target_env = "gnu")]
+fn install_exit_handler() {
+    use std::ffi::{c_int, c_void};
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    extern "C" fn handler(code: c_int, _: *mut c_void) {
+        on_process_exit(Some(code));
+    }
+    // SAFETY: the handler is a plain function that doesn't unwind, and ignores its argument.
+    unsafe { on_exit(handler, std::ptr::null_mut()) };
+}
+
+/// Only glibc tells a handler the exit status.
+#[cfg(not(target_env = "gnu"))]
+fn install_exit_handler() {
+    extern "C" fn handler() {
+        on_process_exit(None);
+    }
+    // SAFETY: the handler is a plain function that doesn't unwind.
+    unsafe { libc::atexit(handler) };
+}
+
+fn end_all(how: impl Fn() -> Ending) {
+    let jobs = JOBS.lock().clone();
+    for lifecycle in jobs.iter().filter_map(Weak::upgrade) {
+        lifecycle.end(&how);
+    }
+}
+
+/// Rust usually aborts next, so what a reader needs has to be in the files before this returns.
+fn on_host_refusal(bytes: u64) {
+    blocks::host_refused(bytes);
+    let Some(jobs) = JOBS.get() else {
+        return;
+    };
+    uncounted(|| {
+        for lifecycle in jobs.lock().iter().filter_map(Weak::upgrade) {
+            let job = &lifecycle.job;
+            let slot = thread::find_in(job, |stack| stack.slot());
+            if let Some((last_state, slot)) = job.outputs.last_state.as_ref().zip(slot)
+                && job.is_live()
+            {
+                last_state.set_refused(slot);
+            }
+        }
+    });
+}

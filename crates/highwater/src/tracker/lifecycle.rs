@@ -1,0 +1,149 @@
+//! A job from its start to its last status.
+
+use super::ending::{self, Ending};
+use super::settings::Settings;
+use crate::accounting::books::Books;
+use crate::accounting::devices::{Devices, NamedDevices};
+use crate::accounting::meter::Holder;
+use crate::output::outputs::Outputs;
+use crate::output::publisher::{Publisher, StatusFeed};
+use crate::output::recorder::Recorder;
+use crate::output::status::StatusTaker;
+use crate::region::job::Job;
+use highwater_runtime::{Lock, Warnings, embedding, print_warning, problem, uncounted};
+use highwater_status::Status;
+use highwater_status::black_box::BlackBox;
+use std::any::Any;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+pub(crate) struct Lifecycle {
+    pub job: Arc<Job>,
+    statuses: StatusTaker,
+    /// Locked while the job is ending, so that those who find it ended also find this.
+    last_status: Lock<Option<Status>>,
+}
+
+impl Lifecycle {
+    /// Opens the devices. Nothing is measured or written before [`start`](Self::start).
+    pub fn new(
+        settings: Settings,
+        devices: NamedDevices,
+        handle: Weak<dyn Any + Send + Sync>,
+    ) -> Self {
+        static SERIAL: AtomicU32 = AtomicU32::new(0);
+        let is_enabled = !settings.disabled;
+        let warnings = Warnings::for_tracker();
+        for complaint in settings.complaints.iter().filter(|_| is_enabled) {
+            warnings.count(problem::SETTING);
+            print_warning(complaint);
+        }
+        let holder = Holder {
+            tracker: SERIAL.fetch_add(1, Relaxed),
+            stacks: settings.stacks,
+        };
+        let books = Books::new(match is_enabled {
+            true => Devices::open(devices, holder, Arc::clone(&warnings)),
+            false => Devices::none(holder, Arc::clone(&warnings)),
+        });
+        let recorder = |path| Arc::new(Recorder::new(path, settings.record_steps));
+        let outputs = Outputs {
+            identity: settings.identity,
+            last_state: BlackBox::new().ok().map(Arc::new),
+            publisher: (is_enabled && settings.publish)
+                .then(|| Publisher::new(settings.status_dir)),
+            recorder: settings.record.filter(|_| is_enabled).map(recorder),
+        };
+        Self {
+            job: Arc::new(Job::new(holder.tracker, books, outputs, warnings, handle)),
+            statuses: StatusTaker::new(settings.scope_rows),
+            last_status: Lock::default(),
+        }
+    }
+
+    pub fn start(self: &Arc<Self>) {
+        let Job {
+            books,
+            outputs,
+            warnings,
+            ..
+        } = &*self.job;
+        self.job.begin();
+        embedding::register(Arc::downgrade(self) as Weak<dyn embedding::StatusSource>);
+        let this = Arc::clone(self);
+        let feed: StatusFeed = Arc::new(move || this.status());
+        if let Some(recorder) = &outputs.recorder {
+            recorder.start(&outputs.identity, Arc::clone(&feed), &books.names, warnings);
+        }
+        if let Some(publisher) = &outputs.publisher {
+            publisher.start(feed, outputs.last_state.clone(), warnings);
+        }
+    }
+
+    /// The status now, or the last one if the job has ended.
+    pub fn status(&self) -> Status {
+        uncounted(|| {
+            let last = || {
+                self.job
+                    .is_of_this_process()
+                    .then(|| self.last_status.lock().clone())?
+            };
+            (self.live_status().or_else(last)).unwrap_or_else(|| self.job.outputs.identity.status())
+        })
+    }
+
+    fn live_status(&self) -> Option<Status> {
+        let status = self.job.is_live().then(|| {
+            self.job.books.devices.discover();
+            self.take_status(false)
+        });
+        // The job may have ended meanwhile, and closed its accounts.
+        status.filter(|_| self.job.is_live())
+    }
+
+    fn take_status(&self, is_last: bool) -> Status {
+        let Job {
+            books,
+            outputs,
+            warnings,
+            ..
+        } = &*self.job;
+        self.statuses
+            .take(&outputs.identity, books, warnings, is_last)
+    }
+
+    /// Ends the job, once, and waits briefly for its files. `how` runs only if the job is live.
+    pub fn end(&self, how: impl FnOnce() -> Ending) {
+        if !self.job.is_live() {
+            return;
+        }
+        uncounted(|| {
+            let traced = ending::trace(&self.job, how());
+            let mut last_status = self.last_status.lock();
+            if !self.job.end() {
+                return;
+            }
+            let mut status = self.take_status(true);
+            traced.write_into(&mut status, &self.job);
+            embedding::retire(&status.trainer, || status.to_json());
+            *last_status = Some(status);
+            drop(last_status);
+            self.job
+                .books
+                .devices
+                .iter()
+                .for_each(|(_, device)| device.close());
+            self.job.outputs.finish();
+        });
+    }
+}
+
+impl embedding::StatusSource for Lifecycle {
+    fn id(&self) -> &str {
+        &self.job.outputs.identity.trainer
+    }
+
+    fn status_json(&self) -> Option<Vec<u8>> {
+        Some(self.live_status()?.to_json())
+    }
+}
