@@ -10,7 +10,7 @@ mod trainer;
 use crate::exposition::{Exposition, Sink};
 use crate::metrics::{BUILD_INFO, COLLECTOR_DURATION, COLLECTOR_SUCCESS, FILES_SKIPPED};
 use crate::nvml::{Gpus, Watcher};
-use crate::trainers::{Skip, StatusSource, Trainers};
+use crate::trainers::{Detail, Skip, StatusSource, Trainers};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -96,10 +96,10 @@ pub struct Snapshot {
 }
 
 impl Sources {
-    pub fn snapshot(&mut self) -> Snapshot {
+    pub fn snapshot(&mut self, detail: Detail) -> Snapshot {
         let start = Instant::now();
         Snapshot {
-            trainers: self.statuses.read(),
+            trainers: self.statuses.read(detail),
             gpus: self.nvml.as_ref().map(Watcher::gpus).unwrap_or_default(),
             reading_took: start.elapsed(),
         }

@@ -31,7 +31,11 @@ pub fn write(series: &mut String, name: &str, value: &str) {
     series.push_str(name);
     series.push_str("=\"");
     let is_plain = |byte| matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\');
-    if value.bytes().all(is_plain) {
+    // Unlike `all`, a fold has no early exit, so the compiler can check many bytes at once.
+    if value
+        .bytes()
+        .fold(true, |plain, byte| plain & is_plain(byte))
+    {
         series.push_str(value);
     } else {
         series.push_str(&printable(value).replace('\\', r"\\").replace('"', "\\\""));

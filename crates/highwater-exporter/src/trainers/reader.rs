@@ -1,5 +1,6 @@
 //! Reads trainers' folders, with what earlier scrapes have learnt about them.
 
+use super::detail::Detail;
 use super::sanitize::sanitize;
 use super::suspended::Suspended;
 use highwater_status::directory::{self, Glance};
@@ -22,6 +23,7 @@ pub struct Reader {
 struct Known {
     glance: Glance,
     status: Arc<Status>,
+    detail: Detail,
     lock: LockVisibility,
 }
 
@@ -52,11 +54,15 @@ impl Reader {
     }
 
     /// The folder's status, ready to export.
-    pub fn read(&mut self, path: &Path, glance: Glance) -> Result<Arc<Status>, ReadError> {
+    pub fn read(
+        &mut self,
+        path: &Path,
+        glance: Glance,
+        detail: Detail,
+    ) -> Result<Arc<Status>, ReadError> {
         let known = match self.last_scan.remove(path) {
-            // A trainer that counts as alive without its lock must be judged again as time passes.
-            Some(known) if known.glance == glance && (glance.alive || has_ended(&known)) => known,
-            before => self.parse(path, glance, before)?,
+            Some(known) if known.is_current(&glance) && known.detail >= detail => known,
+            before => self.parse(path, glance, detail, before)?,
         };
         let status = Arc::clone(&known.status);
         self.this_scan.insert(path.to_owned(), known);
@@ -67,7 +73,9 @@ impl Reader {
     /// Whether this scan has taken the folder's trainer for alive without any proof.
     pub fn is_unconfirmed(&self, path: &Path) -> bool {
         let known = self.this_scan.get(path);
-        known.is_some_and(|known| known.lock == LockVisibility::Unknown && !has_ended(known))
+        known.is_some_and(|known| {
+            known.lock == LockVisibility::Unknown && known.status.exit.is_none()
+        })
     }
 
     /// Forgets the folders that this scan hasn't read.
@@ -76,7 +84,13 @@ impl Reader {
         self.suspended.forget_expired();
     }
 
-    fn parse(&self, path: &Path, glance: Glance, old: Option<Known>) -> Result<Known, ReadError> {
+    fn parse(
+        &self,
+        path: &Path,
+        glance: Glance,
+        detail: Detail,
+        old: Option<Known>,
+    ) -> Result<Known, ReadError> {
         let mut lock = match &old {
             _ if glance.alive => LockVisibility::Visible,
             Some(old) => old.lock,
@@ -97,15 +111,20 @@ impl Reader {
             }
         })?;
         self.suspended.redate_kill(path, &mut status);
+        detail.trim(&mut status);
         sanitize(&mut status);
         Ok(Known {
             glance,
             status: Arc::new(status),
+            detail,
             lock,
         })
     }
 }
 
-fn has_ended(known: &Known) -> bool {
-    known.status.exit.is_some()
+impl Known {
+    /// A trainer that counts as alive without its lock is never current, since time alone can end that.
+    fn is_current(&self, glance: &Glance) -> bool {
+        self.glance == *glance && (glance.alive || self.status.exit.is_some())
+    }
 }

@@ -18,9 +18,6 @@ const SERIES_BYTES: usize = 120;
 /// Makes each label printable and short, and keeps one of the rows that would then have the same
 /// labels. Rows also come to that when a phase or kind from a later release is read as `other`.
 pub fn sanitize(status: &mut Status) {
-    if status.exit.is_some() {
-        drop_rows(status);
-    }
     let workload = &mut status.workload;
     let exit_location = status.exit.iter_mut().flat_map(|exit| &mut exit.location);
     let locations = status.running.iter_mut().chain(exit_location);
@@ -52,21 +49,6 @@ pub fn sanitize(status: &mut Status) {
             (&total.group, (total.state, total.place))
         });
         keep_first(&mut chunks.transitions, |row| ("", (row.from, row.to)));
-    }
-}
-
-/// No series shows the rows of a trainer that has ended, and a crash loop leaves a thousand of those.
-fn drop_rows(status: &mut Status) {
-    status.chunks = None;
-    for device in &mut status.devices {
-        (device.scopes, device.unscoped) = (Vec::new(), Vec::new());
-        let failure = device.failure.iter_mut().map(|failure| &mut failure.moment);
-        for moment in failure
-            .chain(&mut device.worst)
-            .chain(&mut device.in_progress)
-        {
-            moment.scopes = Vec::new();
-        }
     }
 }
 

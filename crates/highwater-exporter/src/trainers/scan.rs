@@ -1,5 +1,6 @@
 //! One pass over the status directories. Its cost is bounded, whatever they hold.
 
+use super::detail::Detail;
 use super::list::{KEEP_EXIT, Trainers};
 use super::reader::Reader;
 use super::sanitize::text_bytes;
@@ -18,6 +19,8 @@ use std::time::SystemTime;
 const MAX_ENTRIES: usize = 100_000;
 /// The most unlocked folders that are read. The newest are taken.
 const MAX_UNLOCKED: usize = 1024;
+/// The most unlocked folders that are read in full for the page. A crash loop leaves a thousand.
+const MAX_UNLOCKED_IN_FULL: usize = 64;
 /// The most bytes of statuses that are read from locked folders, and again from unlocked ones.
 const MAX_READ_BYTES: u64 = 32 << 20;
 /// The most text that the series of locked folders may make, and again those of unlocked ones.
@@ -34,6 +37,7 @@ struct Folder {
     path: PathBuf,
     glance: Glance,
     last_alive: SystemTime,
+    detail: Detail,
 }
 
 impl Scanner {
@@ -46,15 +50,18 @@ impl Scanner {
         }
     }
 
-    pub fn scan(&mut self) -> Trainers {
+    pub fn scan(&mut self, detail: Detail) -> Trainers {
         let (mut folders, mut complete) = (Vec::new(), true);
         for root in self.distinct_roots() {
-            complete &= self.list(&root, &mut folders);
+            complete &= self.list(&root, detail, &mut folders);
         }
         let (locked, mut unlocked): (Vec<_>, Vec<_>) =
             folders.into_iter().partition(|folder| folder.glance.alive);
         unlocked.sort_by_key(|folder| Reverse(folder.last_alive));
         unlocked.truncate(MAX_UNLOCKED);
+        for folder in unlocked.iter_mut().skip(MAX_UNLOCKED_IN_FULL) {
+            folder.detail = Detail::Metrics;
+        }
         let mut found = self.read(locked);
         found.extend(self.read(unlocked));
         self.drop_copies(&mut found);
@@ -83,7 +90,7 @@ impl Scanner {
 
     /// Adds the folders of `root` that are locked or recent, without parsing any. Returns whether
     /// the whole directory could be listed.
-    fn list(&mut self, root: &Path, folders: &mut Vec<Folder>) -> bool {
+    fn list(&mut self, root: &Path, detail: Detail, folders: &mut Vec<Folder>) -> bool {
         let mut paths = match check_not_removed(root).and_then(|()| directory::folders(root)) {
             Ok(paths) => paths,
             // The first trainer creates the directory.
@@ -103,6 +110,7 @@ impl Scanner {
                             path,
                             glance,
                             last_alive,
+                            detail,
                         });
                     }
                 }
@@ -129,7 +137,7 @@ impl Scanner {
                 self.skips.add(&folder.path, Skip::Limit, cause);
                 continue;
             }
-            let status = match self.reader.read(&folder.path, folder.glance) {
+            let status = match self.reader.read(&folder.path, folder.glance, folder.detail) {
                 Ok(status) => status,
                 Err(error) => {
                     self.skips.add_unless_removed(&folder.path, &error);

@@ -4,6 +4,7 @@
 use crate::collector::{Snapshot, Sources};
 use crate::exposition::{Gzip, PieceCache};
 use crate::page;
+use crate::trainers::Detail;
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -84,7 +85,12 @@ impl Renderer {
 }
 
 fn answer(batch: Vec<Job>, sources: &mut Sources, pieces: &mut PieceCache, telemetry_path: &str) {
-    let snapshot = sources.snapshot();
+    let wants_page = batch.iter().any(|job| job.wanted.0 == Document::Page);
+    let snapshot = sources.snapshot(if wants_page {
+        Detail::Page
+    } else {
+        Detail::Metrics
+    });
     let mut bodies = HashMap::new();
     for Job {
         wanted,

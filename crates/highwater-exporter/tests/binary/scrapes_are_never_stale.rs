@@ -3,7 +3,7 @@
 use crate::harness::http;
 use crate::harness::process::Running;
 use crate::harness::trainers::{live, with_rows};
-use highwater_status::{DeviceId, Phase, ScopeRow, Status};
+use highwater_status::{DeviceId, Moment, Phase, ScopeRow, Status, build};
 use std::io::Read;
 use tempfile::TempDir;
 
@@ -58,4 +58,24 @@ fn every_change_of_a_row_or_its_labels_reaches_a_gzipped_scrape() {
         assert_eq!(after, gzipped(&exporter));
         before = after;
     }
+}
+
+#[test]
+fn the_page_has_the_rows_that_a_scrape_before_it_did_not_keep() {
+    let dir = TempDir::new().unwrap();
+    let mut status = with_rows("a", 3);
+    let scopes = vec![build!(ScopeRow {
+        scope: "only.at.the.peak".into(),
+        growth: 1 << 30
+    })];
+    let worst = build!(Moment {
+        allocated: 9 << 30,
+        step: Some(3),
+        scopes
+    });
+    status.devices[0].worst = Some(worst);
+    let _trainer = live(&dir, &status);
+    let exporter = Running::on(&dir);
+    exporter.scrape();
+    assert!(exporter.get("/").text().contains("only.at.the.peak"));
 }
