@@ -25,4 +25,5 @@ pub(crate) mod shared_meters;
 pub(crate) mod snapshot;
 pub(crate) mod summary;
 pub(crate) mod tags;
+pub(crate) mod tensors;
 pub(crate) mod trend;

@@ -12,15 +12,21 @@
 //! | carry the open step, phase and scope to another thread | [`Context`] |
 //! | find the scope that an operation of the backward pass belongs to | [`Tape`] |
 //! | give a scope the user's line, and not the adapter's | `#[track_caller]`, or [`enter_scope_at`] |
+//! | have cures use the framework's words | [`set_framework`] |
+//! | report weights that get no gradient | [`note_gradient`] |
+//! | give a large block its shape and dtype | [`describe_tensor`] |
 //! | keep its own bookkeeping out of the host's figures | [`uncounted`] |
 //!
 //! `examples/arena_adapter.rs` in this crate is a whole adapter for a toy framework.
 
+mod framework;
 mod tape;
 
+pub use crate::findings::framework::Framework;
 pub use crate::tracker::blocks::{Block, BlockEvents, register_probe};
 pub use crate::tracker::context::{Context, EnteredContext};
 pub use crate::tracker::regions::enter_scope_at;
+pub use framework::{describe_tensor, note_gradient, set_framework};
 pub use tape::{CallId, Tape};
 
 /// Runs `work`, and leaves what it allocates on this thread out of the host's figures.

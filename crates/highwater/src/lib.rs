@@ -52,6 +52,8 @@ mod region;
 
 mod output;
 
+mod findings;
+
 mod accounting;
 
 mod source;

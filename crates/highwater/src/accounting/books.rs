@@ -4,6 +4,7 @@ use super::chunks::ChunkTable;
 use super::devices::Devices;
 use super::names::ScopeNames;
 use super::progress::Progress;
+use super::tensors::{Shapes, Weights};
 use highwater_runtime::Lock;
 use std::sync::Arc;
 
@@ -12,6 +13,8 @@ pub(crate) struct Books {
     pub names: Arc<ScopeNames>,
     pub progress: Lock<Progress>,
     pub chunks: ChunkTable,
+    pub shapes: Lock<Shapes>,
+    pub weights: Lock<Weights>,
 }
 
 impl Books {
@@ -21,6 +24,8 @@ impl Books {
             names: Arc::default(),
             progress: Lock::default(),
             chunks: ChunkTable::default(),
+            shapes: Lock::default(),
+            weights: Lock::default(),
         }
     }
 }

@@ -5,7 +5,9 @@ use crate::accounting::position::{Position, ROOT, UNSCOPED};
 use crate::accounting::row_choice::choose;
 use crate::accounting::rows::Row;
 use crate::accounting::snapshot::{FailureRecord, Snapshot};
+use crate::accounting::tensors::Shapes;
 use crate::source::backtrace::{StackId, source_of};
+use highwater_runtime::Lock;
 use highwater_status::{Block, Failure, Moment, PhasePeak, ScopeRow, build};
 use std::collections::BTreeSet;
 
@@ -22,6 +24,7 @@ pub(super) struct Tables {
 /// Names the figures of one device.
 pub(super) struct Namer<'a> {
     pub names: &'a ScopeNames,
+    pub shapes: &'a Lock<Shapes>,
     pub row_limit: usize,
     /// Whether scopes read the device. If not, its phases' own shares say nothing.
     pub has_scopes: bool,
@@ -89,6 +92,7 @@ impl Namer<'_> {
                 bytes: block.bytes,
                 location: self.names.locate(block.site.position()),
                 source: source(block.stack),
+                tensor: self.shapes.lock().get(block.bytes),
             })
         });
         build!(Moment {

@@ -107,6 +107,7 @@ impl StatusTaker {
         let last_peak_at = history.last_step.map(|step| step.peaks.peak_at);
         let namer = Namer {
             names: &books.names,
+            shapes: &books.shapes,
             row_limit: self.row_limit,
             has_scopes: is_main || !probe.is_slow,
             pinned: (summary.worst.iter().map(|worst| worst.position))

@@ -26,7 +26,9 @@ pub(crate) fn open(device: DeviceId) -> Result<(BuiltIn, Box<dyn Probe>), ProbeE
             (BuiltIn::CudaPool, Box::new(pool))
         }
         _ => {
-            return Err("this build has no probe for it: turn on highwater's `cuda` feature".into());
+            return Err(
+                "this build has no probe for it: turn on highwater's `cuda` feature".into(),
+            );
         }
     })
 }

@@ -1,0 +1,65 @@
+//! What an adapter has told about its tensors: their shapes, and which weights get gradients.
+
+use highwater_status::DeviceId;
+use std::collections::BTreeMap;
+
+/// How many sizes keep a description. The largest sizes stay.
+const MAX_SHAPES: usize = 256;
+/// How many weights are followed.
+const MAX_WEIGHTS: usize = 16_384;
+const MAX_TEXT_BYTES: usize = 200;
+
+fn cut(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
+}
+
+/// The shape and dtype of the first tensor of each size.
+#[derive(Debug, Default)]
+pub(crate) struct Shapes(BTreeMap<u64, String>);
+
+impl Shapes {
+    /// Whether a description of this size would be kept.
+    pub fn wants(&self, bytes: u64) -> bool {
+        let is_among_largest = self.0.len() < MAX_SHAPES || self.0.range(..bytes).next().is_some();
+        is_among_largest && !self.0.contains_key(&bytes)
+    }
+
+    pub fn insert(&mut self, bytes: u64, description: &str) {
+        self.0.insert(bytes, cut(description).to_owned());
+        if self.0.len() > MAX_SHAPES {
+            self.0.pop_first();
+        }
+    }
+
+    pub fn get(&self, bytes: u64) -> Option<String> {
+        self.0.get(&bytes).cloned()
+    }
+}
+
+#[derive(Debug)]
+struct Weight {
+    device: DeviceId,
+    bytes: u64,
+    has_had_gradient: bool,
+}
+
+/// The weights that optimizers hold, by name.
+#[derive(Debug, Default)]
+pub(crate) struct Weights(BTreeMap<String, Weight>);
+
+impl Weights {
+    pub fn note(&mut self, device: DeviceId, name: &str, bytes: u64, has_gradient: bool) {
+        let name = cut(name);
+        if let Some(weight) = self.0.get_mut(name) {
+            weight.has_had_gradient |= has_gradient;
+            (weight.device, weight.bytes) = (device, bytes);
+        } else if self.0.len() < MAX_WEIGHTS {
+            let weight = Weight {
+                device,
+                bytes,
+                has_had_gradient: has_gradient,
+            };
+            self.0.insert(name.to_owned(), weight);
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! What an adapter can tell so that findings speak of tensors and weights in its framework's words.
+
+use crate::findings::framework::Framework;
+use crate::region::thread::current_job;
+use highwater_runtime::uncounted;
+use highwater_status::DeviceId;
+
+/// Names the framework of this process, whose functions the cures then mention. Without this call
+/// they use neutral words. It needs no tracker, and is cheap enough to call in each step.
+#[inline]
+pub fn set_framework(framework: Framework) {
+    framework.make_current();
+}
+
+/// Tells whether a weight that an optimizer holds has a gradient at an update.
+///
+/// Call it for every weight at the first update, and later for those that have had no gradient
+/// yet. A weight that never has one is named in a `no_gradient` finding, so one gradient in the
+/// whole run clears it. Each weight needs a `name` of its own.
+pub fn note_gradient(device: DeviceId, name: &str, bytes: u64, has_gradient: bool) {
+    if let Some(job) = current_job() {
+        (job.books.weights.lock()).note(device, name, bytes, has_gradient);
+    }
+}
+
+/// Tells the dtype and shape of a tensor that takes `bytes`, such as `f32 [8, 512, 50257]`. Large
+/// blocks of that size are then shown with it.
+///
+/// `describe` runs only for a size that is new, and among the few hundred largest. Each call takes
+/// a lock, so pass over small tensors.
+pub fn describe_tensor(bytes: u64, describe: impl FnOnce() -> String) {
+    if let Some(job) = current_job().filter(|job| job.books.shapes.lock().wants(bytes)) {
+        let description = uncounted(describe);
+        job.books.shapes.lock().insert(bytes, &description);
+    }
+}
