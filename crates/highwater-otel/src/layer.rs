@@ -1,7 +1,9 @@
 //! The `tracing` layer that turns Highwater's spans into OpenTelemetry's, and queues them.
+//!
+//! `highwater` makes every span call uncounted, so a queue that fills doesn't look like a leak.
 
 use crate::queue::Queue;
-use highwater_runtime::{ProcessMark, uncounted};
+use highwater_runtime::ProcessMark;
 use opentelemetry::InstrumentationScope;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -30,8 +32,7 @@ where
     Isolated(layer)
 }
 
-/// Shows a layer only the start, the fields and the end of each span. Its memory is uncounted,
-/// because a queue that fills would otherwise look like a leak.
+/// Shows a layer only the start, the fields and the end of each span.
 ///
 /// Highwater's spans are entered once, for their whole life, so entries and exits would only cost
 /// time. This also hides the layer from `OpenTelemetrySpanExt`, which must find the trainer's own
@@ -40,15 +41,15 @@ struct Isolated<L>(L);
 
 impl<S: Subscriber, L: Layer<S>> Layer<S> for Isolated<L> {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        uncounted(|| self.0.on_new_span(attributes, id, context));
+        self.0.on_new_span(attributes, id, context);
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
-        uncounted(|| self.0.on_record(id, values, context));
+        self.0.on_record(id, values, context);
     }
 
     fn on_close(&self, id: Id, context: Context<'_, S>) {
-        uncounted(|| self.0.on_close(id, context));
+        self.0.on_close(id, context);
     }
 }
 

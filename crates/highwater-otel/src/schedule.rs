@@ -88,7 +88,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Filter<S> for Schedule {
             (None, None) => self.chooses(self.phases_outside_steps.fetch_add(1, Ordering::Relaxed)),
         };
         if chosen {
-            highwater_runtime::uncounted(|| span.extensions_mut().replace(Chosen));
+            span.extensions_mut().replace(Chosen);
         }
     }
 }

@@ -182,6 +182,19 @@ fn chunk_spans_add_no_byte_to_the_hosts_figures() {
 }
 
 #[test]
+fn a_steps_tags_are_one_field_of_its_span() {
+    let receiver = Receiver::start();
+    train(&[(ENDPOINT, &receiver.url())], |_, _| {
+        let _step = highwater::enter_step();
+        highwater::tag("batch", 8);
+        highwater::tag("length", 512);
+    });
+    let spans = receiver.spans();
+    let tags = receiver::step(&spans, 0).fields.text("tags");
+    assert_eq!(tags, Some("batch=8 length=512"));
+}
+
+#[test]
 fn others_spans_are_exported_once_as_the_scopes_that_measure_them() {
     let receiver = Receiver::start();
     train(&[(ENDPOINT, &receiver.url())], |_, _| {
