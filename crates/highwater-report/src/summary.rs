@@ -4,6 +4,7 @@
 
 mod account;
 mod chunks;
+mod emphasis;
 mod ending;
 mod finding;
 mod moment;

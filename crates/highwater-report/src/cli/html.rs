@@ -103,11 +103,8 @@ fn charts(run: &Run, picture: &Picture) -> Markup {
 /// What a status has in the place of a recording's charts.
 fn status_only(run: &Run) -> Markup {
     let summary = &run.summary;
-    let has_moment = summary
-        .fatal_failure()
-        .is_some_and(|it| it.moment.is_some());
     html! {
-        @if let Some(last) = summary.last.filter(|_| !has_moment) {
+        @if let Some(last) = summary.telling_last_reading() {
             @let segments = segments(&last, None, &[]);
             @let title = format!("The last reading was {}", bytes(last.total()));
             @let scale = summary.highest_bytes.unwrap_or(0).max(last.total());

@@ -2,9 +2,9 @@
 
 use super::nesting::Names;
 use super::picture::Picture;
-use crate::summary::{ScopeRow, Source, Summary, Tables};
+use crate::summary::{Position, ScopeRow, Source, Summary, Tables};
 use crate::text::date;
-use highwater_status::{ChunkStatus, Status};
+use highwater_status::{ChunkStatus, Phase, PhasePeak, Status};
 
 #[derive(Default)]
 pub struct Run {
@@ -35,6 +35,20 @@ pub struct HighestRows {
     pub outside_steps: Tables,
 }
 
+impl HighestRows {
+    /// Adds what the trainer tells of work outside steps: the highest peak of each phase in the
+    /// whole run, and the worst moment's rows if that lay outside steps.
+    pub fn add_whole_run(&mut self, summary: &Summary, phases: &[PhasePeak]) {
+        let phases = Tables::new(Position::default(), phases, [&[]; 2], 0);
+        // The other phases lie in steps, where they are compared without the warm-up.
+        let is_outside = |phase| matches!(phase, Phase::Eval | Phase::Other);
+        self.outside_steps.keep_highest(&phases, is_outside);
+        if summary.tables.stage.steps_before.is_some() {
+            self.outside_steps.keep_highest(&summary.tables, |_| true);
+        }
+    }
+}
+
 impl Run {
     /// How the job ended, or why the file can't tell.
     pub fn ending(&self) -> String {
@@ -56,20 +70,17 @@ impl Run {
         let summary = Summary::of_status(&status, index);
         let others = (0..status.devices.len()).filter(|&other| other != index);
         let latest = summary.latest_step.as_ref().map(|step| step.tables.clone());
-        let outside = summary
-            .tables
-            .stage
-            .steps_before
-            .map(|_| summary.tables.clone());
+        let mut highest = HighestRows {
+            usual: latest.unwrap_or_default(),
+            ..HighestRows::default()
+        };
+        let device = status.devices.get(index);
+        highest.add_whole_run(&summary, device.map_or(&[], |it| &it.lifetime_phases));
         Self {
             other_devices: others
                 .map(|other| Summary::of_status(&status, other))
                 .collect(),
-            highest: HighestRows {
-                usual: latest.unwrap_or_default(),
-                outside_steps: outside.unwrap_or_default(),
-                ..HighestRows::default()
-            },
+            highest,
             chunk_map: status.chunks,
             summary,
             ..Self::default()

@@ -30,7 +30,7 @@ pub fn write(out: &mut dyn Write, run: &Run, found_in: Option<&str>, top: usize)
         let title = format!("The peak{}", latest.peak.at.stage.suffix());
         tables::moment(out, &title, &latest.peak)?;
     }
-    if let Some(last) = summary.last.filter(|_| death.is_none()) {
+    if let Some(last) = summary.telling_last_reading() {
         let title = format!("The last reading, {},", bytes(last.total()));
         tables::moment(
             out,

@@ -9,7 +9,6 @@ use crate::text::{bytes, count, plain};
 use maud::{Markup, html};
 
 const MAX_FINDINGS: usize = 8;
-const MAX_BLOCKS: usize = 5;
 
 /// How the job died, if it did: where, what it asked for, and what held the memory.
 pub fn death(summary: &Summary) -> Markup {
@@ -62,7 +61,6 @@ pub fn findings(summary: &Summary) -> Markup {
     let mut findings: Vec<_> = summary.findings.iter().collect();
     findings.sort_by_key(|finding| !finding.is_leak());
     let more = findings.len().saturating_sub(MAX_FINDINGS) as u64;
-    let earlier = summary.earlier_failure().map(|failure| &failure.ending);
     html! {
         @for finding in findings.iter().take(MAX_FINDINGS) {
             p.alert.finding { (finding_text(finding)) }
@@ -71,7 +69,7 @@ pub fn findings(summary: &Summary) -> Markup {
         @if let Some(leak) = summary.possible_leak() {
             p.alert { b { "Possible leak: " } (leak) "." }
         }
-        @if let Some(ending) = earlier { p.alert.bad { b { "Last failure: " } (refusal(ending)) } }
+        @for ending in summary.survived() { p.alert.bad { b { "Earlier failure: " } (refusal(ending)) } }
     }
 }
 
@@ -128,14 +126,15 @@ pub fn notes(summary: &Summary) -> Markup {
 /// The largest blocks of a moment. `when` completes the title.
 pub fn blocks(when: &str, moment: &Moment) -> Markup {
     let title = format!("The largest blocks {when}{}", moment.at.stage.suffix());
+    let blocks = moment.notable_blocks();
     let table = html! {
         table {
-            @for block in moment.blocks.iter().take(MAX_BLOCKS) {
+            @for block in &blocks {
                 tr { td.name { code { (block.description()) } } td.n { (bytes(block.bytes)) } }
             }
         }
     };
-    html! { @if !moment.blocks.is_empty() { (figure(&title, "", table)) } }
+    html! { @if !blocks.is_empty() { (figure(&title, "", table)) } }
 }
 
 fn composition(moment: &Moment, scale: u64) -> Markup {

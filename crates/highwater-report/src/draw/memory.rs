@@ -60,6 +60,7 @@ pub fn segments(
 
 /// All of a moment. It is empty if only the moment's size is known.
 pub fn moment_segments(moment: &Moment) -> Vec<Segment> {
-    let divide = |parts| segments(parts, moment.origins.as_ref(), &moment.named);
+    let origins = moment.notable_origins();
+    let divide = |parts| segments(parts, origins.as_ref(), &moment.named);
     moment.parts.as_ref().map(divide).unwrap_or_default()
 }

@@ -104,6 +104,24 @@ impl Moment {
         }
     }
 
+    /// The blocks that are worth a reader's look: at most five, each a hundredth of the moment.
+    pub fn notable_blocks(&self) -> Vec<&Block> {
+        let is_notable = |block: &&Block| block.bytes >= self.bytes / 100;
+        self.blocks.iter().filter(is_notable).take(5).collect()
+    }
+
+    /// The origins, with zero for those under a thousandth of the moment, which would be clutter.
+    pub fn notable_origins(&self) -> Option<OriginBytes> {
+        let mut origins = self.origins?;
+        for (origin, _) in origins
+            .iter()
+            .filter(|&(_, bytes)| bytes < self.bytes / 1000)
+        {
+            origins[origin] = 0;
+        }
+        Some(origins)
+    }
+
     /// The step's tags as `tokens=4096, shard=7`, if it has any.
     pub fn tag_list(&self) -> Option<String> {
         tag_list(&self.tags)

@@ -10,6 +10,8 @@ use std::collections::{HashMap, HashSet};
 const ALIKE_DIVISOR: u64 = 20;
 /// Fewer alike scopes than this each keep their row.
 const MIN_ALIKE: usize = 3;
+/// A share of no more than this is a string or a small vector, unless the whole run is tiny.
+const CLUTTER_BYTES: u64 = 1024;
 
 /// The figure by which scopes are ranked. It is always a scope's own share, so that a parent
 /// doesn't take the place of the child that allocated the memory.
@@ -58,9 +60,11 @@ pub struct Progress<'a> {
 }
 
 impl Tables {
-    /// The scopes with the largest share, leaving out those with none.
+    /// The scopes with the largest share, leaving out those with next to none.
     pub fn ranked(&self, share: Share, limit: usize) -> Vec<Ranked<'_>> {
-        let mut rows: Vec<_> = self.rows().filter(|row| share.of(row) > 0).collect();
+        let is_notable =
+            |row: &&ScopeRow| share.of(row) > (row.peak_bytes / 1000).min(CLUTTER_BYTES);
+        let mut rows: Vec<_> = self.rows().filter(is_notable).collect();
         // In a file without own shares, a parent ties with its only child, and the child says more.
         rows.sort_by_key(|row| (self.is_bystander(row), Reverse((share.of(row), row.depth))));
         let mut groups: Vec<Vec<&ScopeRow>> = Vec::new();
@@ -113,11 +117,8 @@ impl Tables {
         };
         let mut rows: Vec<_> = self.rows().filter(|row| !is_inside_done(row)).collect();
         rows.retain(|row| row.is_scope() || row.growth_bytes > row.peak_bytes / 100);
-        // The open scopes come last, outermost first, so that the table ends where the step did.
-        rows.sort_by_key(|row| match row.is_open_scope() {
-            true => (true, row.phase, row.depth),
-            false => (false, row.phase, u32::from(row.is_scope())),
-        });
+        // Each open scope follows those that were done beside it, and leads those inside it.
+        rows.sort_by_key(|row| (row.depth, row.is_open_scope(), row.phase, row.is_scope()));
         let mut by_size: Vec<usize> = (0..rows.len()).collect();
         by_size.sort_by_key(|&index| Reverse((rows[index].open, rows[index].retained_bytes)));
         let rest = by_size.split_off(limit.min(by_size.len()));

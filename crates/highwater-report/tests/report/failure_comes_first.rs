@@ -19,8 +19,8 @@ fn a_failure_in_the_first_step_shows_the_layers_that_were_done() {
                 "Scopes up to the failure in step 0",
                 "+300 MiB     410 MiB  forward    blocks.0\n",
                 "+300 MiB     410 MiB  forward    blocks.1\n",
-                "blocks.2.norm\n",
                 "blocks.2  (open)\n",
+                "blocks.2.norm\n",
                 "+140 MiB     240 MiB  forward    blocks.2.attn  (open)\n",
             ],
         );
@@ -84,6 +84,23 @@ fn a_failed_scope_has_the_figures_from_before_its_locals_were_dropped() {
         ".attn  (open)",
     ];
     assert_in_order(&print("show", &file), &parts);
+}
+
+#[test]
+fn a_workers_out_of_memory_error_is_told_beside_the_error_that_followed() {
+    let mut status = out_of_memory_in_step_0();
+    status.exit.as_mut().unwrap().reason = ExitReason::Error;
+    let device = &mut status.devices[0];
+    device.failure.as_mut().unwrap().reason = ExitReason::Error;
+    let location = build!(Location {
+        scope: "load".into()
+    });
+    device.last_oom = Some(build!(OutOfMemory { location }));
+    let lines = [
+        "Ended   error in forward",
+        "Failed  out of memory in load\n",
+    ];
+    assert_in_order(&print("show", &status.to_json()), &lines);
 }
 
 #[test]

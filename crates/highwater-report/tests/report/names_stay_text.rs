@@ -83,6 +83,7 @@ pub fn status_with_details() -> Status {
         bytes: MIB
     })];
     failure.moment.blocks = vec![build!(Block {
+        bytes: 100 * MIB,
         source: name(),
         tensor: name()
     })];

@@ -12,8 +12,8 @@ use crate::summary::{
     BLIND, Ending, Failure, Finding, LatestStep, Moment, Position, Stage, Summary, Tables,
     rise_per_step,
 };
+use highwater_status::ExitReason;
 use highwater_status::recording::Totals;
-use highwater_status::{ExitReason, Phase};
 
 /// The last line of each kind in which the trainer tells of the whole run.
 #[derive(Default)]
@@ -54,20 +54,7 @@ pub fn conclude(mut summary: Summary, regions: Regions, account: TrainersAccount
         summary.notes.push(BLIND.into());
     }
     let mut highest = history.highest_rows(names);
-    // The other phases lie in steps, where `diff` wants them without the warm-up.
-    let mut phases = totals.phases;
-    phases.retain(|row| matches!(row.phase, Phase::Eval | Phase::Other));
-    let mut outside = vec![Tables::new(Position::default(), &phases, [&[]; 2], 0)];
-    outside.extend(
-        summary
-            .tables
-            .stage
-            .steps_before
-            .map(|_| summary.tables.clone()),
-    );
-    for tables in &outside {
-        highest.outside_steps.keep_highest(tables, |_| true);
-    }
+    highest.add_whole_run(&summary, &totals.phases);
     Run {
         pictures: pictures(&summary, history, names),
         summary,

@@ -30,8 +30,11 @@ pub fn lines(run: &Run, found_in: Option<&str>) -> Vec<Line> {
     if summary.bad_exit().is_none() {
         lines.push(("Ended", run.ending()));
     }
-    if let Some(earlier) = summary.earlier_failure() {
-        lines.extend(failure("Failed", &earlier.ending, Some(earlier)));
+    for ending in summary.survived() {
+        let details = summary
+            .earlier_failure()
+            .filter(|it| it.ending.is_same_as(ending));
+        lines.extend(failure("Failed", ending, details));
     }
     lines.extend(summary.possible_leak().map(|leak| ("Leak?", leak)));
     let device = summary.device.as_ref();

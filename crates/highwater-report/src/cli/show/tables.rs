@@ -8,7 +8,6 @@ use anyhow::Result;
 use std::io::Write;
 
 const MAX_STEPS: usize = 10;
-const MAX_BLOCKS: usize = 5;
 const BAR_WIDTH: f64 = 30.0;
 const SCOPE_HEADS: &str = "      growth    retained        peak  phase      scope";
 
@@ -19,7 +18,8 @@ pub fn moment(out: &mut dyn Write, subject: &str, moment: &Moment) -> Result<()>
     };
     let mut kinds = model_segments(parts, &moment.named);
     kinds.push(non_model_segment(parts));
-    let origins = moment.origins.iter().flat_map(origin_segments);
+    let origins = moment.notable_origins();
+    let origins = origins.iter().flat_map(origin_segments);
     let origins = origins.map(|origin| Segment {
         label: format!("  {}", origin.label).into(),
         ..origin
@@ -44,10 +44,11 @@ pub fn moment(out: &mut dyn Write, subject: &str, moment: &Moment) -> Result<()>
             "  The origins are estimates, from the readings between phases."
         )?;
     }
-    if !moment.blocks.is_empty() {
+    let blocks = moment.notable_blocks();
+    if !blocks.is_empty() {
         writeln!(out, "\nIts largest blocks")?;
     }
-    for block in moment.blocks.iter().take(MAX_BLOCKS) {
+    for block in blocks {
         writeln!(out, "  {:>10}  {}", bytes(block.bytes), block.description())?;
     }
     Ok(())

@@ -1,0 +1,79 @@
+//! Which parts of a summary are worth telling. The terminal and both pages choose alike.
+
+use super::account::{LatestStep, Summary};
+use super::ending::{Ending, Failure};
+use super::finding::Finding;
+use super::moment::Parts;
+use super::steps::NOISE_BYTES;
+use crate::text::bytes;
+use highwater_status::ExitReason;
+
+/// In a run of fewer steps, the trainer hasn't had the time to find a leak.
+const STEPS_TO_FIND_A_LEAK: u64 = 10;
+
+impl Summary {
+    pub fn bad_exit(&self) -> Option<&Ending> {
+        self.exit.as_ref().filter(|exit| exit.is_bad())
+    }
+
+    /// The failure that ended the job, if the file tells of it.
+    pub fn fatal_failure(&self) -> Option<&Failure> {
+        let exit = self.bad_exit()?;
+        (self.failure.as_ref()).filter(|failure| failure.ending.is_same_as(exit))
+    }
+
+    /// The last failure, unless it is the one that ended the job.
+    pub fn earlier_failure(&self) -> Option<&Failure> {
+        (self.failure.as_ref()).filter(|_| self.fatal_failure().is_none())
+    }
+
+    /// The failures that didn't end the job: the last one, and an out-of-memory error before it.
+    pub fn survived(&self) -> Vec<&Ending> {
+        let last = self.earlier_failure().map(|failure| &failure.ending);
+        let mut told = last.into_iter().chain(&self.exit);
+        let is_told = told.any(|ending| ending.reason == ExitReason::OutOfMemory);
+        last.into_iter()
+            .chain(self.out_of_memory.as_ref().filter(|_| !is_told))
+            .collect()
+    }
+
+    /// A status's last reading, unless the job finished or its failure has a moment of its own.
+    pub fn telling_last_reading(&self) -> Option<Parts> {
+        let has_finished = self.exit.is_some() && self.bad_exit().is_none();
+        let has_moment = self.fatal_failure().is_some_and(|it| it.moment.is_some());
+        self.last.filter(|_| !has_finished && !has_moment)
+    }
+
+    /// Whether the job failed at its peak, so that one account does for both.
+    pub fn failed_at_peak(&self) -> bool {
+        let failed = self.fatal_failure().and_then(|it| it.moment.as_ref());
+        (failed.zip(self.peak.as_ref()))
+            .is_some_and(|(a, b)| (a.bytes, a.at.stage) == (b.bytes, b.at.stage))
+    }
+
+    /// The latest step, if it tells what the peak doesn't: the peak is far above it, lies outside
+    /// steps, or isn't divided into parts.
+    pub fn contrasting_step(&self) -> Option<&LatestStep> {
+        let (peak, latest) = (self.peak.as_ref()?, self.latest_step.as_ref()?);
+        let is_far_above = peak.bytes.saturating_sub(latest.peak.bytes) > latest.peak.bytes / 20;
+        let adds_parts = peak.parts.is_none() && latest.peak.parts.is_some();
+        (is_far_above || adds_parts || peak.at.stage.step.is_none()).then_some(latest)
+    }
+
+    /// Points out a rising baseline where the trainer can't have judged it: in a file of the first
+    /// release, or after only a few steps.
+    pub fn possible_leak(&self) -> Option<String> {
+        let is_long = self.finished_steps >= Some(STEPS_TO_FIND_A_LEAK);
+        if (self.tells_of_whole_run && is_long) || self.findings.iter().any(Finding::is_leak) {
+            return None;
+        }
+        let rise = self.baseline_rise_bytes_per_step?;
+        // A sampled figure, such as RSS, drifts by itself.
+        let drift = match (&self.device, self.highest_bytes) {
+            (Some(device), Some(highest)) if device.sampled => highest / 200,
+            _ => 0,
+        };
+        (rise > NOISE_BYTES.max(drift))
+            .then(|| format!("each step ends {} higher than the one before", bytes(rise)))
+    }
+}
