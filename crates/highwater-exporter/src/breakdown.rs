@@ -78,8 +78,8 @@ impl Pool<'_> {
     fn claim(&self, process_bytes: Option<u64>) -> [u64; 4] {
         let allocated = self.device.allocated.unwrap_or(0);
         let model = self.model.min(allocated);
-        if self.device.sampled {
-            // A sampled probe reads the whole GPU, other processes included. Only the model data is
+        if self.device.sees_whole_device() {
+            // The probe's figure includes other processes' memory, so only the model data is
             // known to be this trainer's.
             return [model, 0, 0, 0];
         }

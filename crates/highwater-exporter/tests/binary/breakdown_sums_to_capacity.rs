@@ -133,6 +133,19 @@ fn a_probe_that_samples_the_whole_gpu_claims_only_its_ledger() {
 }
 
 #[test]
+fn what_a_probe_sees_decides_its_claim_and_not_whether_it_samples() {
+    for (sampled, whole_device, expected) in [
+        (true, false, [100, 200, 30, 70, 200]),
+        (false, true, [100, 0, 0, 0, 500]),
+    ] {
+        let mut status = here("a", [100, 200, 30]);
+        status.devices[0].sampled = sampled;
+        status.devices[0].whole_device = Some(whole_device);
+        assert_eq!(parts(&listed(400), &[status]), expected);
+    }
+}
+
+#[test]
 fn claims_beyond_what_nvml_saw_are_cut() {
     assert_eq!(
         parts(&listed(900), &[here("a", [400, 300, 100])]),
