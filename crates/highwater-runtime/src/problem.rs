@@ -7,6 +7,7 @@ pub const GUARD_ORDER: &str = "guard_order";
 pub const LEDGER: &str = "ledger";
 pub const MONITOR: &str = "monitor";
 pub const NESTED_STEP: &str = "nested_step";
+pub const NVML: &str = "nvml";
 pub const PROBE: &str = "probe";
 pub const PROFILE_DEPARTURE: &str = "profile_departure";
 pub const PUBLISH: &str = "publish";
@@ -28,6 +29,7 @@ pub const PUBLISHED: &[&str] = &[
     MONITOR,
     NESTED_STEP,
     "no_parameters",
+    NVML,
     "otlp_advice",
     "otlp_export",
     "otlp_queue",

@@ -8,8 +8,6 @@ use std::process::Command;
 use std::sync::Mutex;
 use tempfile::TempDir;
 
-const SOURCE: &str = include_str!("library.rs");
-
 pub struct FakeNvml {
     library_dir: PathBuf,
     state: TempDir,
@@ -26,7 +24,7 @@ impl FakeNvml {
 
     fn with_cfg(node: &str, cfg: &str) -> Self {
         let fake = Self {
-            library_dir: build(cfg),
+            library_dir: build(include_str!("library.rs"), "libnvidia-ml.so", cfg),
             state: TempDir::new().unwrap(),
         };
         fake.set(node);
@@ -57,21 +55,29 @@ impl FakeNvml {
             ("FAKE_NVML", self.state.path().join("node").into()),
         ]
     }
+
+    /// The same, with the fake CUDA driver of `cuda.rs` for a trainer.
+    pub fn env_with_cuda(&self) -> [(&'static str, OsString); 2] {
+        let cuda_dir = build(include_str!("cuda.rs"), "libcuda.so", "cuda");
+        let mut env = self.env();
+        env[0].1 = std::env::join_paths([&self.library_dir, &cuda_dir]).unwrap();
+        env
+    }
 }
 
-/// Builds the library, once for each version of its source, and returns its folder.
-fn build(cfg: &str) -> PathBuf {
+/// Builds a library, once for each version of its source, and returns its folder.
+fn build(source: &str, name: &str, cfg: &str) -> PathBuf {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
     let mut hasher = DefaultHasher::new();
-    SOURCE.hash(&mut hasher);
+    source.hash(&mut hasher);
     let folder =
         Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("nvml-{cfg}-{:x}", hasher.finish()));
-    let library = folder.join("libnvidia-ml.so.1");
+    let library = folder.join(format!("{name}.1"));
     if !library.exists() {
         std::fs::create_dir_all(&folder).unwrap();
         let draft = TempDir::new_in(&folder).unwrap();
-        std::fs::write(draft.path().join("fake.rs"), SOURCE).unwrap();
+        std::fs::write(draft.path().join("fake.rs"), source).unwrap();
         let built = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()))
             .args([
                 "--edition=2021",
@@ -89,6 +95,8 @@ fn build(cfg: &str) -> PathBuf {
             "{}",
             String::from_utf8_lossy(&built.stderr)
         );
+        // cudarc tries the name without a version first. Another test may have made the link.
+        let _ = std::os::unix::fs::symlink(&library, folder.join(name));
         std::fs::rename(draft.path().join("libfake.so"), &library).unwrap();
     }
     folder

@@ -1,39 +1,35 @@
-//! A whole GPU's memory, from NVML. Its calls can hang, so they run on a thread of their own.
+//! The memory of a whole GPU, from NVML. A call to NVML can hang, so only background threads make one.
 
 use super::probe::ProbeError;
 use highwater_runtime::BackgroundThread;
 use nvml_wrapper::Nvml;
+use nvml_wrapper::error::NvmlError;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// A GPU's memory, all processes together. The driver's reserve is in neither figure.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Memory {
-    pub used: u64,
-    pub free: u64,
-}
+pub(crate) use highwater_nvml::Memory;
 
+/// Asks NVML for one GPU's memory, of all processes together.
 pub(crate) type Ask<'a> = &'a dyn Fn() -> Result<Memory, ProbeError>;
 
-/// Gives `then` a way to ask NVML about one GPU. If NVML can't be used, each answer says why.
+/// Opens NVML while `then` runs, and lets it ask about one GPU. If NVML can't be used, each answer
+/// is an error that says why.
 pub(crate) fn open(uuid: &str, then: impl FnOnce(Ask<'_>)) {
     let nvml = Nvml::init().map_err(|error| format!("NVML can't be used ({error})"));
     let gpu = (nvml.as_ref().map_err(String::clone)).and_then(|nvml| {
         nvml.device_by_uuid(uuid)
-            .map_err(|e| format!("NVML can't find {uuid} ({e})"))
+            .map_err(|error| format!("NVML can't find {uuid} ({error})"))
     });
-    let ask = || {
-        let memory = gpu.as_ref().map_err(String::as_str)?.memory_info()?;
-        // All bits set stands for "unknown".
-        if memory.used.max(memory.free) > memory.total || memory.total == u64::MAX {
-            return Err("NVML doesn't know this GPU's memory".into());
-        }
-        Ok(Memory {
-            used: memory.used,
-            free: memory.free,
+    then(&|| {
+        let gpu = gpu.as_ref().map_err(String::as_str)?;
+        highwater_nvml::memory(gpu).map_err(|error| match error {
+            NvmlError::NotSupported => {
+                "NVML has no memory figures for this GPU, as for those that share the host's memory"
+                    .into()
+            }
+            error => format!("NVML can't read this GPU's memory ({error})").into(),
         })
-    };
-    then(&ask);
+    });
 }
 
 /// A thread that samples one GPU until this is dropped.
@@ -47,19 +43,19 @@ impl Poller {
         period: Duration,
         mut sample: impl FnMut(Ask<'_>) + Send + 'static,
     ) -> Result<Self, ProbeError> {
-        let worker = Arc::<BackgroundThread>::default();
-        worker.spawn("highwater-nvml", move |worker| {
+        let thread = Arc::<BackgroundThread>::default();
+        thread.spawn("highwater-nvml", move |thread| {
             open(&uuid, |ask| {
                 sample(ask);
-                while worker.rest(period) {
+                while thread.rest(period) {
                     sample(ask);
                 }
             });
         })?;
-        Ok(Self(worker))
+        Ok(Self(thread))
     }
 
-    /// Waits for the first sample.
+    /// Waits for the first sample, for at most ten seconds.
     pub fn wait_until_ready(&self) {
         self.0.wait_until_ready(Duration::from_secs(10));
     }

@@ -90,7 +90,7 @@ impl Probe for DeviceLevel {
     }
 
     fn details(&mut self) -> Result<Details, ProbeError> {
-        let Memory { used, free } = self.samples.lock().memory()?;
+        let Memory { used, free, .. } = self.samples.lock().memory()?;
         Ok(Details::default().capacity(used + free).free(free))
     }
 
@@ -117,7 +117,12 @@ mod tests {
             taken: Some(Instant::now()),
             ..Samples::default()
         };
-        samples.last = Some(Ok(Memory { used: 7, free: 1 }));
+        samples.last = Some(Ok(Memory {
+            capacity: 8,
+            used: 7,
+            free: 1,
+            reserved: None,
+        }));
         assert_eq!(samples.memory().unwrap().used, 7);
         samples.taken = samples.taken.map(|at| at - SAMPLE_LASTS);
         assert!(samples.memory().is_err());

@@ -3,7 +3,7 @@
 use super::driver::{Gpu, RESERVED, USED};
 use crate::source::nvml::Poller;
 use crate::source::probe::{Details, Probe, ProbeError, Reading};
-use highwater_runtime::Lock;
+use highwater_runtime::{Lock, problem, warn_process};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,6 +28,7 @@ impl Pool {
         let shared = Arc::clone(&room);
         let poller = gpu.uuid().and_then(|uuid| {
             let poller = Poller::start(uuid, ROOM_PERIOD, move |ask| {
+                let ask = || ask().inspect_err(|error| warn_of_unknown_headroom(ordinal, error));
                 // The pool swings by gigabytes within a step. A sample counts only if it held still.
                 let steady = (0..8).find_map(|_| {
                     let (before, memory) = (gpu.peek(RESERVED).ok()?, ask().ok()?);
@@ -46,6 +47,14 @@ impl Pool {
             _poller: poller,
         })
     }
+}
+
+fn warn_of_unknown_headroom(ordinal: u32, error: &ProbeError) {
+    let message = format_args!(
+        "the headroom of cuda:{ordinal} is unknown, so nothing can warn that it is nearly full: \
+         {error}. Its other figures are still exact."
+    );
+    warn_process(problem::NVML, message);
 }
 
 impl Probe for Pool {
