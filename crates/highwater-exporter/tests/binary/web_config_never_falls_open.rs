@@ -375,6 +375,8 @@ fn prometheus_scrapes_over_tls_with_a_password_and_a_certificate() {
     });
     assert_eq!(found.len(), 1);
     assert_eq!(found[0]["metric"]["job"], "right");
-    assert_eq!(found[0]["metric"]["run"], trainer.run);
+    // Control characters arrive spelt out, and all else as it is.
+    let run = r#"a "quote", a \, a\nnewline, \r\u{0} and 🌊"#;
+    assert_eq!(found[0]["metric"]["run"], run);
     assert_eq!(found[0]["value"][1], "1000");
 }
