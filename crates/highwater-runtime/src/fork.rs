@@ -6,6 +6,7 @@
 
 use crate::uncounted::uncounted;
 use std::fs::File;
+use std::io::{self, Write};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
@@ -120,6 +121,16 @@ impl ParentOnlyFile {
             slot,
             process,
         }
+    }
+}
+
+impl Write for ParentOnlyFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
     }
 }
 

@@ -29,6 +29,7 @@ mod draft;
 mod error;
 mod exit;
 mod finding;
+mod fit;
 mod format;
 mod location;
 mod macros;

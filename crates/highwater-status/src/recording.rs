@@ -24,8 +24,8 @@ pub use event::{
 };
 
 use crate::error::ReadError;
+use crate::fit;
 use crate::format::{Format, is_unknown_name};
-use serde::Serialize;
 use serde::de::IgnoredAny;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read, Write};
@@ -44,13 +44,17 @@ impl<W: Write> Writer<W> {
     /// Starts a recording by writing its header. `sink` should be buffered.
     pub fn new(sink: W, header: &Header) -> io::Result<Self> {
         let mut writer = Self(sink);
-        writer.line(&FORMAT.tag(header))?;
+        writer.line(&serde_json::to_vec(&FORMAT.tag(header))?)?;
         Ok(writer)
     }
 
-    /// Adds one event.
+    /// Adds one event. One that is too long for a line loses its smallest rows or findings.
     pub fn write(&mut self, event: &Event) -> io::Result<()> {
-        self.line(event)
+        // Serializing to memory fails only on a map whose keys aren't strings.
+        let encode = |event: &Event| serde_json::to_vec(event).unwrap_or_default();
+        // The line must stay below the limit, even after a conversion to CRLF.
+        let fullness = |json: &[u8]| (json.len() + 3) as f64 / MAX_LINE_BYTES as f64;
+        self.line(&fit::to_json(event, encode, fullness))
     }
 
     /// Flushes the sink.
@@ -58,8 +62,8 @@ impl<W: Write> Writer<W> {
         self.0.flush()
     }
 
-    fn line(&mut self, value: &impl Serialize) -> io::Result<()> {
-        serde_json::to_writer(&mut self.0, value)?;
+    fn line(&mut self, json: &[u8]) -> io::Result<()> {
+        self.0.write_all(json)?;
         self.0.write_all(b"\n")
     }
 }

@@ -36,6 +36,8 @@ pub enum Event {
     LeaveOutside(Leave),
     /// The ledger of model data changed outside steps.
     LedgerOutside(Ledger),
+    /// So many events outside steps are left out here, because there were too many to keep.
+    OmittedOutside(u64),
     /// The run's worst moment so far. A later line of this kind replaces it.
     Worst(Box<Moment>),
     /// A step or the job failed.

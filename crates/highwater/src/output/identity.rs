@@ -20,11 +20,14 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    /// This trainer's file for the name `path`. Ranks never share a file, even if the name has no
-    /// `{rank}`.
+    /// This trainer's file for the name `path`, with `{rank}` and `{trainer}` filled in. Ranks
+    /// never share a file, even if the name has neither.
     pub fn own_file(&self, path: &Path) -> PathBuf {
-        match path.to_str().filter(|text| text.contains("{rank}")) {
-            Some(text) => text.replace("{rank}", &self.rank.to_string()).into(),
+        let is_pattern = |text: &&str| text.contains("{rank}") || text.contains("{trainer}");
+        match path.to_str().filter(is_pattern) {
+            Some(text) => (text.replace("{rank}", &self.rank.to_string()))
+                .replace("{trainer}", &self.trainer)
+                .into(),
             None if self.world_size == 1 => path.to_owned(),
             None => path
                 .with_extension(format!("rank{}", self.rank))

@@ -26,6 +26,8 @@ struct Measured {
     ended: Ended,
     end: Level,
     sample: Option<Sample>,
+    /// For a step: whether it holds the run's worst moment so far.
+    is_worst: bool,
 }
 
 /// The part of a thread's stack that measures.
@@ -72,17 +74,19 @@ impl Boundaries {
             team: frame.context.team,
         };
         let recorded = self.recorded(frame, kind);
-        let mut memory = None;
+        let (mut memory, mut gap_was_worst) = (None, false);
         self.read(frame.devices, |index, account, is_read| {
             if is_read {
-                if index == frame.main && recorded.is_some() {
+                let is_recorded = index == frame.main && recorded.is_some();
+                if is_recorded {
                     memory = Some(account.sample(kind != Region::Step));
                 }
                 account.enter(info);
+                gap_was_worst |= is_recorded && account.last_stretch_was_worst();
             }
         });
         if let Some(recorded) = recorded {
-            recorded.enter(&self.job.books, memory);
+            recorded.enter(&self.job.books, memory, gap_was_worst);
         }
         if kind == Region::Step {
             self.step_began = Instant::now();
@@ -139,8 +143,13 @@ impl Boundaries {
             }
             let ended = account.leave(frame.key, is_read && !has_failed);
             if let Some(ended) = ended.filter(|_| is_reported) {
-                let end = account.level();
-                measured = Some(Measured { ended, end, sample });
+                let (end, is_worst) = (account.level(), account.last_stretch_was_worst());
+                measured = Some(Measured {
+                    ended,
+                    end,
+                    sample,
+                    is_worst,
+                });
             }
         });
         if !is_wanted {
@@ -179,8 +188,10 @@ impl Boundaries {
     #[inline]
     fn recorded<'a>(&'a self, frame: &'a Frame, kind: Region) -> Option<RecordedRegion<'a>> {
         let recorder = self.job.outputs.recorder.as_deref()?;
-        (frame.main == self.job.books.devices.main()).then_some(RecordedRegion {
+        let devices = &self.job.books.devices;
+        (frame.main == devices.main()).then_some(RecordedRegion {
             recorder,
+            device: devices.get(frame.main)?,
             frame,
             kind,
             thread: self.thread,
@@ -258,7 +269,8 @@ impl Boundaries {
         let Job { books, outputs, .. } = &*self.job;
         let step = frame.context.step.unwrap_or_default();
         if let Some(recorder) = &outputs.recorder {
-            recorder.end_step(step, has_failed);
+            let is_worst = measured.is_some_and(|measured| measured.is_worst);
+            recorder.end_step(step, has_failed, is_worst);
         }
         if has_failed {
             books.progress.lock().failed += 1;

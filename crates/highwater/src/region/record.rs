@@ -5,31 +5,34 @@ use crate::accounting::account::Ended;
 use crate::accounting::books::Books;
 use crate::accounting::device::Device;
 use crate::output::recorder::Recorder;
-use highwater_status::recording::{self, ChunkOp, Enter, Event, Leave, Region, Sample};
+use highwater_status::recording::{ChunkOp, Enter, Event, Leave, Region, Sample};
 use highwater_status::{ExitReason, build};
 use std::time::Duration;
 
 /// One region of one thread.
 pub(super) struct RecordedRegion<'a> {
     pub recorder: &'a Recorder,
+    pub device: &'a Device,
     pub frame: &'a Frame,
     pub kind: Region,
     pub thread: u32,
 }
 
 impl RecordedRegion<'_> {
-    pub fn enter(&self, books: &Books, memory: Option<Sample>) {
+    /// `gap_was_worst` is for a step: see [`Recorder::begin_step`].
+    pub fn enter(&self, books: &Books, memory: Option<Sample>, gap_was_worst: bool) {
         let Self {
             recorder,
+            device,
             frame,
             kind,
             thread,
         } = *self;
         if let (Region::Step, Some(step)) = (kind, frame.context.step) {
-            recorder.begin_step(step, describe(books.devices.get(frame.main)));
+            recorder.begin_step(step, device, gap_was_worst);
         }
         let position = frame.context.position();
-        recorder.push(|t, open_step| {
+        recorder.push_sample(device, |t, open_step| {
             Event::Enter(build!(Enter {
                 t,
                 thread,
@@ -51,13 +54,14 @@ impl RecordedRegion<'_> {
     pub fn leave(&self, ended: Option<Ended>, memory: Option<Sample>, failure: Option<ExitReason>) {
         let Self {
             recorder,
+            device,
             frame,
             kind,
             thread,
         } = *self;
         let position = frame.context.position();
         let peaks = ended.map(|ended| ended.peaks).unwrap_or_default();
-        recorder.push(|t, open_step| {
+        recorder.push_sample(device, |t, open_step| {
             Event::Leave(build!(Leave {
                 t,
                 thread,
@@ -74,17 +78,4 @@ impl RecordedRegion<'_> {
             }))
         });
     }
-}
-
-fn describe(device: Option<&Device>) -> recording::Device {
-    device.map_or_else(Default::default, |device| {
-        let probe = device.probe();
-        build!(recording::Device {
-            device: device.id(),
-            uuid: probe.uuid.clone(),
-            probe: probe.name.clone(),
-            sampled: probe.is_sampled,
-            capacity: probe.capacity,
-        })
-    })
 }

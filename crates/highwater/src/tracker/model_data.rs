@@ -173,7 +173,7 @@ impl ModelData {
         });
         let (sample, is_overdrawn) = booked.unwrap_or_default();
         if let (Some(recorder), Some(memory)) = (recorder, sample) {
-            recorder.push(|t, _| Event::Ledger(build!(Ledger { t, memory })));
+            recorder.push_sample(device, |t, _| Event::Ledger(build!(Ledger { t, memory })));
         }
         if is_overdrawn && bytes > 0 {
             device.audit();

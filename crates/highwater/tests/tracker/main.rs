@@ -10,5 +10,6 @@ mod monitors_measure_each_job;
 mod peaks_match_a_plain_replay;
 mod publishing_survives;
 mod recordings_are_whole;
+mod recordings_cover_the_run;
 mod spans_carry_the_gauges;
 mod threads_share_a_device;

@@ -4,10 +4,21 @@ use highwater::status::recording::{Event, Leave, Reader, Region};
 use highwater::{Kind, ModelData, scope, step};
 use std::path::Path;
 
+/// The events without the lines about the whole run, and whether the file is cut short.
 fn events(path: &Path) -> Option<(Vec<Event>, bool)> {
     let mut reader = Reader::new(std::io::BufReader::new(std::fs::File::open(path).ok()?)).ok()?;
+    let is_summary = |event: &Event| {
+        matches!(
+            event,
+            Event::Worst(_) | Event::Failure(_) | Event::Totals(_)
+        )
+    };
     Some((
-        reader.by_ref().map(Result::unwrap).collect(),
+        reader
+            .by_ref()
+            .map(Result::unwrap)
+            .filter(|event| !is_summary(event))
+            .collect(),
         reader.is_cut_short(),
     ))
 }
