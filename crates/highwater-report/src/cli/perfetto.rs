@@ -80,6 +80,9 @@ fn of_recording(trace: &mut Trace, mut recording: Recording) -> Result<()> {
             Event::Failure(failure) => mark_failure(trace, now, &Failure::from(&*failure))?,
             Event::Totals(totals) => findings = totals.findings,
             Event::Dropped(events) => trace.mark(now, &format!("{events} events dropped"), &[])?,
+            Event::OmittedOutside(events) => {
+                trace.mark(now, &format!("{events} events left out"), &[])?
+            }
             Event::End(exit) => trace.mark(now, &Ending::from(&exit).sentence(), &[])?,
             _ => {}
         }

@@ -119,6 +119,8 @@ pub enum Outcome {
 pub struct Picture {
     pub stage: Stage,
     pub outcome: Outcome,
+    /// How many events the trainer left out, because the time outside steps had too many.
+    pub omitted: u64,
     pub start: u64,
     /// The time of the last sample.
     pub end: u64,

@@ -32,11 +32,13 @@ pub fn replay(mut recording: Recording, wanted: Option<u64>) -> Result<Run> {
                     .as_ref()
                     .is_some_and(|it| it.name != device.device)
                 {
-                    regions.start_afresh();
-                    account = TrainersAccount::default();
-                    let note =
-                        format!("Steps from before {} was used are left out.", device.device);
-                    summary.notes = vec![note];
+                    (account.worst, account.failure) = (None, None);
+                    // Loading often begins on the host, before the trainer finds its GPU.
+                    if regions.start_afresh() {
+                        let name = device.device;
+                        summary.notes =
+                            vec![format!("Steps from before {name} was used are left out.")];
+                    }
                 }
                 summary.device = Some(describe(device));
             }
@@ -62,6 +64,7 @@ pub fn replay(mut recording: Recording, wanted: Option<u64>) -> Result<Run> {
                 summary.dropped_events = summary.dropped_events.saturating_add(events);
                 regions.note_gap();
             }
+            Event::OmittedOutside(events) => regions.omitted = events,
             Event::Worst(worst) => account.worst = Some(worst),
             Event::Failure(failure) => account.failure = Some(failure),
             Event::Totals(totals) => account.totals = Some(totals),

@@ -63,7 +63,8 @@ impl Summary {
     /// Points out a rising baseline where the trainer can't have judged it: in a file of the first
     /// release, or after only a few steps.
     pub fn possible_leak(&self) -> Option<String> {
-        let is_long = self.finished_steps >= Some(STEPS_TO_FIND_A_LEAK);
+        let last_step = self.steps.last().map(|step| step.step);
+        let is_long = self.finished_steps.or(last_step) >= Some(STEPS_TO_FIND_A_LEAK);
         if (self.tells_of_whole_run && is_long) || self.findings.iter().any(Finding::is_leak) {
             return None;
         }

@@ -108,6 +108,30 @@ fn a_peak_outside_steps_is_placed_between_them() {
 }
 
 #[test]
+fn loading_on_the_host_and_a_long_evaluation_need_no_warning() {
+    use recording::{Device, Event};
+    let file = record(|t| {
+        t.scope("load", |t| t.temporary(MIB));
+        t.write(Event::Device(build!(Device {
+            device: DeviceId::Cuda(1)
+        })));
+        t.transformer_step(4, MIB, |_| {});
+        t.write(Event::OmittedOutside(7));
+        t.phase(Phase::Eval, |t| t.temporary(900 * MIB));
+    });
+    assert!(!print("show", &file).contains("Note"));
+    let page = words_of(&print("html -o -", &file));
+    assert_in_order(
+        &page,
+        &[
+            "Memory after step 0",
+            "leaves out 7 events",
+            "Memory over step 0",
+        ],
+    );
+}
+
+#[test]
 fn a_scope_around_whole_steps_does_not_take_their_peak() {
     let file = record(|t| t.scope("epoch", |t| t.transformer_step(4, MIB, |_| {})));
     assert_has(

@@ -8,7 +8,7 @@ use crate::draw::chart::{SIZE, canvas, percentage, plot, rounded, y};
 use crate::draw::memory::{model_segments, non_model_segment, origin_segments};
 use crate::draw::page::figure;
 use crate::summary::Stage;
-use crate::text::{bytes, duration};
+use crate::text::{bytes, count, duration};
 use maud::{Markup, html};
 use std::fmt::Write;
 
@@ -39,6 +39,9 @@ pub fn chart(picture: &Picture, names: &Names) -> Markup {
         (plot(peak.bytes, HEIGHT, html! { (canvas(&title, shapes)) (dot) }))
         (tracks::draw(picture, names))
         p.keys { @for layer in used { (key(layers[layer].class, &layers[layer].label)) } }
+        @if picture.omitted > 0 {
+            p.note { "The recording leaves out " (count(picture.omitted, "event")) " of this time." }
+        }
     };
     let hint = format!(
         "{} of host time; the height is the most that was allocated between two scope boundaries",

@@ -46,7 +46,9 @@ pub fn conclude(mut summary: Summary, regions: Regions, account: TrainersAccount
     }
 
     summary.tells_of_whole_run = account.totals.is_some();
-    summary.finished_steps = account.totals.as_ref().map(|totals| totals.steps);
+    // In a file that is cut short, the totals may be older than the last steps.
+    let final_totals = account.totals.as_ref().filter(|_| !summary.cut_short);
+    summary.finished_steps = final_totals.map(|totals| totals.steps);
     let totals = account.totals.unwrap_or_default();
     summary.findings = Finding::list(&totals.findings);
     summary.add_notes(&totals.notes);

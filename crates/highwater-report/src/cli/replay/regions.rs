@@ -20,6 +20,8 @@ pub struct Regions {
     pub failure: Option<Ending>,
     pub out_of_memory: Option<Ending>,
     pub steps_overlap: bool,
+    /// How many events the trainer left out of the stage that is being read.
+    pub omitted: u64,
     nesting: Nesting<Usage>,
     current: RecordedStage,
     /// The latest time so far. Threads' events can be a little out of order.
@@ -31,9 +33,12 @@ pub struct Regions {
 }
 
 impl Regions {
-    /// Forgets all figures, because those of two devices can't stand in one table.
-    pub fn start_afresh(&mut self) {
+    /// Forgets all figures, because those of two devices can't stand in one table. It says whether
+    /// there were any steps.
+    pub fn start_afresh(&mut self) -> bool {
+        let had_steps = !self.history.steps.is_empty();
         (self.history, self.current, self.nesting) = Default::default();
+        had_steps
     }
 
     /// Makes the next event count as outside steps, after so many have begun.
@@ -218,6 +223,7 @@ impl Regions {
         if let Some(step) = stage.picture.stage.step {
             self.steps_begun = step.saturating_add(1);
         }
+        stage.picture.omitted = std::mem::take(&mut self.omitted);
         let is_cut_off = end.is_none() && self.add_open_regions(&mut stage, thread);
         stage.picture.outcome = match end {
             Some(end) if !end.finished => Outcome::Failed,
