@@ -46,6 +46,10 @@ pub mod black_box;
 #[doc(hidden)]
 pub mod folder;
 
+// Only Highwater's own crates use this.
+#[doc(hidden)]
+pub mod text;
+
 pub use breakdown::{Kind, ModelBytes, NamedBytes, Origin, OriginBytes};
 pub use chunk::{
     ChunkEntry, ChunkState, ChunkStatus, ChunkTotal, Place, TensorState, Traffic, TransitionCount,

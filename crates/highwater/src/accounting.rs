@@ -23,6 +23,7 @@ pub(crate) mod row_choice;
 pub(crate) mod rows;
 pub(crate) mod shared_meters;
 pub(crate) mod snapshot;
+pub(crate) mod step_peaks;
 pub(crate) mod summary;
 pub(crate) mod tags;
 pub(crate) mod tensors;

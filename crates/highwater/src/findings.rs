@@ -1,3 +1,47 @@
 //! Pure rules, from one device's figures to causes and cures.
+//!
+//! A wrong accusation is worse than none, so each rule is tested beside a healthy run that looks
+//! like its fault.
 
+mod activations;
+mod cache;
+mod cures;
+pub(crate) mod evidence;
 pub(crate) mod framework;
+mod graph_kept;
+mod large_block;
+mod leak;
+mod neighbour;
+mod no_gradient;
+mod optimizer_temporaries;
+mod outlier_step;
+#[cfg(test)]
+mod tests;
+mod untracked_weights;
+mod unused_gradients;
+
+use evidence::Evidence;
+use highwater_status::Finding;
+use std::cmp::Reverse;
+
+const RULES: [fn(&Evidence<'_>) -> Option<Finding>; 11] = [
+    neighbour::find,
+    cache::find,
+    outlier_step::find,
+    graph_kept::in_optimizer,
+    graph_kept::in_evaluation,
+    unused_gradients::find,
+    optimizer_temporaries::find,
+    untracked_weights::find,
+    activations::find,
+    large_block::find,
+    no_gradient::find,
+];
+
+/// The findings, largest first, and the notes that accuse nothing.
+pub(crate) fn find_all(evidence: &Evidence<'_>) -> (Vec<Finding>, Vec<String>) {
+    let (mut findings, notes) = leak::find(evidence);
+    findings.extend(RULES.iter().filter_map(|rule| rule(evidence)));
+    findings.sort_by_key(|finding| Reverse(finding.bytes));
+    (findings, notes)
+}

@@ -6,6 +6,7 @@ pub(crate) mod chunk_spans;
 pub(crate) mod identity;
 pub(crate) mod moment;
 pub(crate) mod outputs;
+mod places;
 pub(crate) mod publisher;
 pub(crate) mod recorder;
 pub(crate) mod spans;

@@ -1,7 +1,7 @@
 //! One tracker's figures for one device. The meter's lock guards all of them.
 
 use super::blocks::shared::Blocks;
-use super::history::{FinishedStep, History, keep_highest};
+use super::history::{FinishedStep, History};
 use super::ledger::{Ledger, Line};
 use super::level::{Level, Peaks};
 use super::open_regions::{OpenRegions, RegionInfo, Role};
@@ -10,6 +10,7 @@ use super::position::{Position, ROOT, Site, UNSCOPED};
 use super::recent::Recent;
 use super::rows::{Figures, Row, Rows};
 use super::snapshot::Snapshot;
+use super::step_peaks::StepPeak;
 use super::tags::Tags;
 use crate::source::probe::Reading;
 use highwater_status::recording::{Region, Sample};
@@ -172,6 +173,8 @@ impl Account {
         if info.kind == Region::Step {
             if self.open_steps == 0 {
                 self.keep_if_worst();
+                let peak = self.stretch.peaks.peak.allocated;
+                self.history.outside_peak = self.history.outside_peak.max(peak);
                 self.rows.show_outside();
                 self.origins.begin_step(now);
                 self.begin_stretch(info.step, info.step.unwrap_or(0));
@@ -231,7 +234,7 @@ impl Account {
 
     fn end_phase(&mut self) {
         let ended = self.origins.end_phase(self.level());
-        keep_highest(&mut self.history.phases, self.origins.phase(), &ended);
+        self.history.end_phase(self.origins.phase(), &ended);
         let bytes = ended.peak.allocated;
         if (self.stretch.divided.as_ref()).is_none_or(|(highest, ..)| bytes > *highest) {
             let named = self.ledger.named().cloned().collect();
@@ -245,6 +248,11 @@ impl Account {
         self.keep_if_worst();
         if is_whole {
             self.rows.show_step();
+            self.history.step_peaks.offer(StepPeak {
+                step: number,
+                peak: peaks.peak.allocated,
+                base: peaks.start.max(self.now),
+            });
             let divided = self.stretch.divided.as_ref();
             self.history.last_step = Some(FinishedStep {
                 number,
@@ -255,7 +263,8 @@ impl Account {
                 end: self.now,
             });
         }
-        self.history.sample_baseline(number, now.non_model());
+        let origins = self.origins.divide_now(now).origins;
+        self.history.end_step(number, &origins);
         self.origins.end_step(number, now);
         self.tags = Tags::default();
         // Another thread's step may still be open.
@@ -364,6 +373,7 @@ impl Account {
             position: self.regions.position(),
             step: self.stretch.step,
             steps_before: self.stretch.steps_before,
+            start: self.stretch.peaks.start,
             tags: self.tags.clone(),
             rows,
             refusal: None,

@@ -3,6 +3,7 @@
 //! The probe's high-water mark is the authority for totals. Block events only divide them.
 
 pub(crate) mod built_in;
+pub(crate) mod kept_stacks;
 mod largest;
 pub(crate) mod shared;
 pub(crate) mod sites;

@@ -4,15 +4,16 @@ use super::level::Peaks;
 use super::origins::PhaseBreakdown;
 use super::position::Position;
 use super::snapshot::{FailureRecord, Snapshot};
+use super::step_peaks::StepPeaks;
 use super::trend::Trend;
-use highwater_status::{OriginBytes, Phase};
+use highwater_status::{Origin, OriginBytes, Phase};
 use std::sync::Arc;
 
 /// For each phase, its visit with the highest peak.
 pub(crate) type ByPhase = [Option<PhaseBreakdown>; Phase::ALL.len()];
 
 /// Keeps `visit` if it is the highest of its phase.
-pub(crate) fn keep_highest(phases: &mut ByPhase, phase: Phase, visit: &PhaseBreakdown) {
+fn keep_highest(phases: &mut ByPhase, phase: Phase, visit: &PhaseBreakdown) {
     let kept = &mut phases[phase as usize];
     if kept.is_none_or(|kept| visit.peak.allocated > kept.peak.allocated) {
         *kept = Some(*visit);
@@ -35,6 +36,18 @@ pub(crate) struct OutOfMemoryRecord {
     pub requested_bytes: Option<u64>,
 }
 
+/// Non-model data at the end of each step, failed ones included.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Baseline {
+    /// The step of the last sample.
+    pub step: u64,
+    pub all: Trend,
+    /// The part that was there at the end of the step before, too.
+    pub old: Trend,
+    /// The part of the last sample that is from before the first step.
+    pub setup: u64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct History {
     /// The highest moment of the stretches that have ended.
@@ -42,8 +55,13 @@ pub(crate) struct History {
     pub last_step: Option<FinishedStep>,
     /// The highest visit of each phase in the whole run. `Other` covers the time in no phase.
     pub phases: ByPhase,
-    /// Non-model data at the end of each step.
-    pub baseline: Option<Trend>,
+    /// Like `phases`, but without the first step, in which libraries allocate their workspaces.
+    pub later_phases: ByPhase,
+    /// The highest peak outside steps, up to the start of the latest step.
+    pub outside_peak: u64,
+    pub step_peaks: StepPeaks,
+    /// `None` until a step has ended.
+    pub baseline: Option<Baseline>,
     pub failure: Option<FailureRecord>,
     pub ooms: u64,
     pub last_oom: Option<OutOfMemoryRecord>,
@@ -54,10 +72,25 @@ impl History {
         self.worst.as_ref().map(|worst| worst.level.allocated)
     }
 
-    pub fn sample_baseline(&mut self, step: u64, non_model: u64) {
-        let baseline = self
-            .baseline
-            .get_or_insert(Trend::starting_at(non_model, 0));
-        baseline.sample(step, non_model, 0);
+    pub fn end_phase(&mut self, phase: Phase, visit: &PhaseBreakdown) {
+        keep_highest(&mut self.phases, phase, visit);
+        if self.baseline.is_some() {
+            keep_highest(&mut self.later_phases, phase, visit);
+        }
+    }
+
+    /// Takes the non-model data at the end of a step.
+    pub fn end_step(&mut self, step: u64, origins: &OriginBytes) {
+        let (all, setup) = (origins.total(), origins[Origin::Setup]);
+        let old = setup + origins[Origin::Earlier];
+        let baseline = self.baseline.get_or_insert(Baseline {
+            step,
+            all: Trend::starting_at(all),
+            old: Trend::starting_at(old),
+            setup,
+        });
+        baseline.all.sample(step, all);
+        baseline.old.sample(step, old);
+        (baseline.step, baseline.setup) = (baseline.step.max(step), setup);
     }
 }

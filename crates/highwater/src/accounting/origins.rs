@@ -2,7 +2,7 @@
 //! phases' boundaries.
 
 use super::blocks::shared::{Blocks, Refusal, TableGuard};
-use super::blocks::table::{LargeBlock, Listing, age, origin_of_new};
+use super::blocks::table::{BlockCounts, LargeBlock, Listing, age, origin_of_new};
 use super::level::Level;
 use highwater_status::{Kind, Origin, OriginBytes, Phase};
 use std::sync::Arc;
@@ -24,6 +24,7 @@ pub(crate) struct Breakdown {
     /// They sum to the non-model data.
     pub origins: OriginBytes,
     pub is_estimate: bool,
+    pub counts: BlockCounts,
     pub largest: [Option<LargeBlock>; 4],
 }
 
@@ -258,6 +259,7 @@ impl Origins {
         Breakdown {
             origins,
             is_estimate: false,
+            counts: listing.counts,
             // A block that is larger than its whole origin must be model data.
             largest: (listing.largest).map(|block| block.filter(|b| b.bytes <= origins[b.origin])),
         }

@@ -18,6 +18,8 @@ pub(crate) struct Snapshot {
     pub position: Position,
     pub step: Option<u64>,
     pub steps_before: u64,
+    /// What was allocated when the step, or the time since the last step, began.
+    pub start: u64,
     pub tags: Tags,
     /// The rows of the step, or of the time since the last step.
     pub rows: Vec<Row>,

@@ -1,8 +1,10 @@
 //! A copy of one account, taken under the meter's lock. Names and sources are added after it.
 
+use super::account::Account;
+use super::blocks::kept_stacks::KeptStacks;
 use super::blocks::sites::SiteGrowth;
 use super::device::Device;
-use super::history::{ByPhase, History, keep_highest};
+use super::history::History;
 use super::level::Level;
 use super::meter::ProbeInfo;
 use super::open_regions::RegionInfo;
@@ -27,15 +29,16 @@ pub(crate) struct Summary {
     pub recent: RecentPeaks,
     /// The rows that the gauges show.
     pub rows: Vec<Row>,
+    /// Its phases include the one that is running.
     pub history: History,
-    /// Like `history.worst` and `history.phases`, but with the running stretch.
+    /// Like `history.worst`, but with the running stretch.
     pub worst: Option<Arc<Snapshot>>,
-    pub phases: ByPhase,
     pub now: Snapshot,
     /// A refusal that no error has reported yet. On the host, Rust usually aborts next.
     pub refusal: Option<FailureRecord>,
     /// The sites that hold more than they used to, the one that has gained most first.
     pub grown_sites: Vec<SiteGrowth>,
+    pub kept_stacks: KeptStacks,
     pub leading: Option<RegionInfo>,
     pub activity: u64,
 }
@@ -46,43 +49,49 @@ impl Summary {
     pub fn take(device: &Device, seconds: u64, is_last: bool) -> Option<Self> {
         let (probe, details) = (device.probe(), device.details());
         let mut summary = device.read(|account, is_read| {
-            let origins = account.origins();
-            let mut phases = account.history.phases;
-            keep_highest(
-                &mut phases,
-                origins.phase(),
-                &origins.phase_so_far(account.level()),
-            );
-            let refusal = origins.refusal().map(|refusal| FailureRecord {
-                reason: ExitReason::OutOfMemory,
-                at: unix_now(),
-                message: None,
-                requested_bytes: Some(refusal.bytes),
-                snapshot: Arc::new(account.snapshot_of_failure()),
-                details,
-            });
-            Self {
-                probe,
-                details,
-                level: (is_read || is_last && account.lifetime_peak() > 0).then(|| account.level()),
-                lifetime_peak: account.lifetime_peak(),
-                rows: account.rows().shown(),
-                history: account.history.clone(),
-                worst: account.worst(),
-                phases,
-                now: account.snapshot_now(),
-                refusal: refusal.filter(|_| !is_last),
-                grown_sites: origins
-                    .table()
-                    .map(|table| table.grown_sites())
-                    .unwrap_or_default(),
-                leading: account.leading().copied(),
-                activity: account.activity,
-                recent: account.recent.peaks(seconds),
-            }
+            let mut summary = Self::of(account, probe, details);
+            summary.recent = account.recent.peaks(seconds);
+            let has_level = is_read || is_last && account.lifetime_peak() > 0;
+            summary.level = summary.level.filter(|_| has_level);
+            summary
         })?;
-        (summary.grown_sites).sort_by_key(|growth| Reverse(growth.alive.gain()));
+        summary.refusal.take_if(|_| is_last);
+        (summary.grown_sites).sort_by_key(|growth| Reverse(growth.alive.bytes.gain()));
         Some(summary)
+    }
+
+    /// The account as of its last reading, without its recent peaks.
+    pub fn of(account: &Account, probe: Arc<ProbeInfo>, details: Details) -> Self {
+        let origins = account.origins();
+        let mut history = account.history.clone();
+        history.end_phase(origins.phase(), &origins.phase_so_far(account.level()));
+        let (grown_sites, kept_stacks) = (origins.table())
+            .map(|table| (table.grown_sites(), table.kept_stacks()))
+            .unwrap_or_default();
+        let refusal = origins.refusal().map(|refusal| FailureRecord {
+            reason: ExitReason::OutOfMemory,
+            at: unix_now(),
+            message: None,
+            requested_bytes: Some(refusal.bytes),
+            snapshot: Arc::new(account.snapshot_of_failure()),
+            details,
+        });
+        Self {
+            probe,
+            details,
+            level: Some(account.level()),
+            lifetime_peak: account.lifetime_peak(),
+            recent: RecentPeaks::default(),
+            rows: account.rows().shown(),
+            history,
+            worst: account.worst(),
+            now: account.snapshot_now(),
+            refusal,
+            grown_sites,
+            kept_stacks,
+            leading: account.leading().copied(),
+            activity: account.activity,
+        }
     }
 
     /// The latest failure.
@@ -91,10 +100,7 @@ impl Summary {
     }
 
     pub fn growing_positions(&self) -> impl Iterator<Item = Position> {
-        let rising = self
-            .grown_sites
-            .iter()
-            .filter(|growth| growth.alive.rises > 2);
+        let rising = self.grown_sites.iter().filter(|growth| growth.is_rising());
         rising
             .take(PINNED_SITES)
             .map(|growth| growth.site.position())

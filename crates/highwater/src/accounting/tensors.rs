@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 const MAX_SHAPES: usize = 256;
 /// How many weights are followed.
 const MAX_WEIGHTS: usize = 16_384;
+const EXAMPLES: usize = 3;
 const MAX_TEXT_BYTES: usize = 200;
 
 fn cut(text: &str) -> &str {
@@ -43,6 +44,16 @@ struct Weight {
     has_had_gradient: bool,
 }
 
+/// The weights that optimizers hold on one device.
+#[derive(Debug, Default)]
+pub(crate) struct WeightsOnDevice {
+    pub count: usize,
+    /// How many of them have never had a gradient, their bytes, and the names of the first few.
+    pub without_gradient: usize,
+    pub bytes_without_gradient: u64,
+    pub examples: Vec<String>,
+}
+
 /// The weights that optimizers hold, by name.
 #[derive(Debug, Default)]
 pub(crate) struct Weights(BTreeMap<String, Weight>);
@@ -61,5 +72,20 @@ impl Weights {
             };
             self.0.insert(name.to_owned(), weight);
         }
+    }
+
+    pub fn on(&self, device: DeviceId) -> WeightsOnDevice {
+        let mut summary = WeightsOnDevice::default();
+        for (name, weight) in self.0.iter().filter(|(_, weight)| weight.device == device) {
+            summary.count += 1;
+            if !weight.has_had_gradient {
+                summary.without_gradient += 1;
+                summary.bytes_without_gradient += weight.bytes;
+                if summary.examples.len() < EXAMPLES {
+                    summary.examples.push(name.clone());
+                }
+            }
+        }
+        summary
     }
 }

@@ -1,68 +1,89 @@
 //! Whether a figure that is sampled at the end of each step keeps rising. It takes constant memory.
 
+/// What a fall adds to [`Trend::unsteadiness`]. Each record takes one off.
+pub(crate) const FALL_WEIGHT: u64 = 4;
+const MAX_UNSTEADINESS: u64 = 16 * FALL_WEIGHT;
+
+/// A sample that was higher than all others of its streak.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Record {
+    pub step: u64,
+    /// By how much it beat the record before.
+    pub rise: u64,
+}
+
 /// A *streak* of record highs. It lasts until the figure gives back half of what it has gained.
 ///
 /// Noise, such as that of batches of varying length, sets a new record ever more rarely and soon
 /// gives it back. A leak sets records for good.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Trend {
-    /// The last sample, and the number of blocks in it.
-    pub bytes: u64,
-    pub blocks: u64,
-    /// The figure, and the number of blocks, when the streak began.
-    pub start_bytes: u64,
-    pub start_blocks: u64,
+    /// The last sample.
+    pub now: u64,
+    /// The figure when the streak began.
+    pub start: u64,
     /// The highest sample of the streak.
     pub high: u64,
     /// The highest sample before the streak. A buffer that is filled and emptied stays under it.
     pub earlier_high: u64,
     /// How many records the streak has set.
-    pub rises: u64,
-    /// The steps of its first and last record, and by how much each of them rose.
-    pub first_rise: (u64, u64),
-    pub last_rise: (u64, u64),
+    pub records: u64,
+    pub first: Record,
+    pub last: Record,
     /// The most steps between two of its records.
     pub longest_gap: u64,
-    /// Whether the figure has fallen at all during the streak.
-    pub has_fallen: bool,
+    /// How far falls have lately outweighed records.
+    pub unsteadiness: u64,
 }
 
 impl Trend {
     /// A trend whose first streak begins at this figure.
-    pub fn starting_at(bytes: u64, blocks: u64) -> Self {
+    pub fn starting_at(figure: u64) -> Self {
         Self {
-            bytes,
-            blocks,
-            start_bytes: bytes,
-            start_blocks: blocks,
-            high: bytes,
+            now: figure,
+            start: figure,
+            high: figure,
             ..Self::default()
         }
     }
 
-    /// Takes the figure at the end of `step`. Steps in which it stays the same may be left out.
-    pub fn sample(&mut self, step: u64, bytes: u64, blocks: u64) {
-        if bytes > self.high {
-            let rise = (step, bytes - self.high);
-            if self.rises == 0 {
-                self.first_rise = rise;
-            } else {
-                self.longest_gap = self.longest_gap.max(step.saturating_sub(self.last_rise.0));
+    /// Takes the figure at the end of `step`, and returns whether it is a record. Steps in which
+    /// the figure stays the same may be left out.
+    pub fn sample(&mut self, step: u64, figure: u64) -> bool {
+        let is_record = figure > self.high;
+        if is_record {
+            let rise = figure - self.high;
+            match self.records {
+                0 => self.first = Record { step, rise },
+                _ => self.longest_gap = self.longest_gap.max(step.saturating_sub(self.last.step)),
             }
-            (self.high, self.last_rise) = (bytes, rise);
-            self.rises += 1;
-        } else if bytes < self.start_bytes + (self.high - self.start_bytes) / 2 {
+            (self.high, self.last) = (figure, Record { step, rise });
+            self.records += 1;
+            self.unsteadiness = self.unsteadiness.saturating_sub(1);
+        } else if figure < self.start + (self.high - self.start) / 2 {
             *self = Self {
                 earlier_high: self.earlier_high.max(self.high),
-                ..Self::starting_at(bytes, blocks)
+                ..Self::starting_at(figure)
             };
+        } else if figure < self.now {
+            self.unsteadiness = MAX_UNSTEADINESS.min(self.unsteadiness + FALL_WEIGHT);
         }
-        self.has_fallen |= bytes < self.bytes;
-        (self.bytes, self.blocks) = (bytes, blocks);
+        self.now = figure;
+        is_record
     }
 
     /// What the streak has gained.
     pub fn gain(&self) -> u64 {
-        self.bytes.saturating_sub(self.start_bytes)
+        self.now.saturating_sub(self.start)
+    }
+
+    /// What it has gained since its first record, which is often a one-time cost.
+    pub fn later_gain(&self) -> u64 {
+        self.gain().saturating_sub(self.first.rise)
+    }
+
+    /// The steps from its first record to its last.
+    pub fn span(&self) -> u64 {
+        self.last.step.saturating_sub(self.first.step)
     }
 }

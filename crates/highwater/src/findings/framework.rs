@@ -26,4 +26,17 @@ impl Framework {
     pub(crate) fn make_current(self) {
         CURRENT.store(self as u8, Relaxed);
     }
+
+    pub(crate) fn current() -> Self {
+        let current = CURRENT.load(Relaxed);
+        let mut known = [Self::Candle, Self::PyTorch, Self::Tch, Self::Burn].into_iter();
+        known
+            .find(|&known| known as u8 == current)
+            .unwrap_or_default()
+    }
+
+    /// Whether its first step allocates workspaces on a GPU that then stay, as cuBLAS's do.
+    pub(crate) fn has_workspaces(self) -> bool {
+        matches!(self, Self::PyTorch | Self::Tch | Self::Burn)
+    }
 }

@@ -5,9 +5,7 @@ use crate::accounting::position::{Position, ROOT, UNSCOPED};
 use crate::accounting::row_choice::choose;
 use crate::accounting::rows::Row;
 use crate::accounting::snapshot::{FailureRecord, Snapshot};
-use crate::accounting::tensors::Shapes;
-use crate::source::backtrace::{StackId, source_of};
-use highwater_runtime::Lock;
+use crate::findings::evidence::Places;
 use highwater_status::{Block, Failure, Moment, PhasePeak, ScopeRow, build};
 use std::collections::BTreeSet;
 
@@ -24,16 +22,12 @@ pub(super) struct Tables {
 /// Names the figures of one device.
 pub(super) struct Namer<'a> {
     pub names: &'a ScopeNames,
-    pub shapes: &'a Lock<Shapes>,
+    pub places: &'a dyn Places,
     pub row_limit: usize,
     /// Whether scopes read the device. If not, its phases' own shares say nothing.
     pub has_scopes: bool,
     /// Rows that are never left out.
     pub pinned: Vec<Position>,
-}
-
-fn source(stack: Option<StackId>) -> Option<String> {
-    Some(source_of(stack?)?.place)
 }
 
 impl Namer<'_> {
@@ -91,8 +85,8 @@ impl Namer<'_> {
             build!(Block {
                 bytes: block.bytes,
                 location: self.names.locate(block.site.position()),
-                source: source(block.stack),
-                tensor: self.shapes.lock().get(block.bytes),
+                source: block.stack.and_then(|stack| self.places.source(stack)),
+                tensor: self.places.tensor(block.bytes),
             })
         });
         build!(Moment {
@@ -119,7 +113,8 @@ impl Namer<'_> {
             at: record.at,
             message: record.message.clone(),
             requested_bytes: record.requested_bytes,
-            source: source(record.snapshot.refusal.and_then(|refusal| refusal.stack)),
+            source: (record.snapshot.refusal)
+                .and_then(|refusal| self.places.source(refusal.stack?)),
             moment: self.moment(&record.snapshot),
         })
     }

@@ -2,10 +2,13 @@
 
 use super::identity::Identity;
 use super::moment::Namer;
+use super::places::{Lookup, Sources};
 use crate::accounting::books::Books;
 use crate::accounting::device::Device;
 use crate::accounting::position::Position;
 use crate::accounting::summary::Summary;
+use crate::findings::evidence::Evidence;
+use crate::findings::{self, framework::Framework};
 use crate::source::built_in::{BuiltIn, gpus_in_use};
 use highwater_runtime::{Lock, Warnings, problem};
 use highwater_status::{
@@ -13,7 +16,10 @@ use highwater_status::{
 };
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// How long one status may spend on resolving new stack traces.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// What is remembered of one device from one status to the next.
 #[derive(Default)]
@@ -28,6 +34,7 @@ pub(crate) struct StatusTaker {
     row_limit: usize,
     began: Instant,
     memory: Lock<BTreeMap<DeviceId, Memory>>,
+    sources: Sources,
     has_said_blind: AtomicBool,
 }
 
@@ -37,6 +44,7 @@ impl StatusTaker {
             row_limit,
             began: Instant::now(),
             memory: Lock::default(),
+            sources: Sources::default(),
             has_said_blind: false.into(),
         }
     }
@@ -55,12 +63,24 @@ impl StatusTaker {
         let summaries: Vec<_> = books.devices.iter().filter_map(summarize).collect();
 
         let mut status = identity.status();
+        let lookup = Lookup::new(books, &self.sources, PATIENCE);
         for (device, summary) in &summaries {
+            let weights = books.weights.lock().on(device.id());
+            let (findings, notes) = findings::find_all(&Evidence {
+                summary,
+                places: &lookup,
+                weights: &weights,
+                framework: Framework::current(),
+                is_gpu: device.id() != DeviceId::Cpu,
+                is_last,
+            });
             let is_main = status.devices.is_empty();
-            status
-                .devices
-                .push(self.describe(device, summary, books, is_main));
+            let mut described = self.describe(device, summary, books, &lookup, is_main);
+            (described.findings, described.notes) = (findings, notes);
+            described.notes.extend(lookup.take_hint());
+            status.devices.push(described);
         }
+        self.sources.unload_if_idle();
         self.check_blind_probes(&mut status.devices, warnings);
         let open = summaries
             .iter()
@@ -94,6 +114,7 @@ impl StatusTaker {
         device: &Device,
         summary: &Summary,
         books: &Books,
+        lookup: &Lookup<'_>,
         is_main: bool,
     ) -> DeviceStatus {
         let Summary {
@@ -107,7 +128,7 @@ impl StatusTaker {
         let last_peak_at = history.last_step.map(|step| step.peaks.peak_at);
         let namer = Namer {
             names: &books.names,
-            shapes: &books.shapes,
+            places: lookup,
             row_limit: self.row_limit,
             has_scopes: is_main || !probe.is_slow,
             pinned: (summary.worst.iter().map(|worst| worst.position))
@@ -131,7 +152,7 @@ impl StatusTaker {
         let allocated = level.map(|level| level.allocated);
         let held = details.reserved.max(allocated);
         let phase_peak = |&phase: &Phase| {
-            let peak = summary.phases[phase as usize]?.peak.allocated;
+            let peak = history.phases[phase as usize]?.peak.allocated;
             Some(build!(PhasePeak { phase, peak }))
         };
         build!(DeviceStatus {

@@ -16,16 +16,33 @@ struct Count {
     blocks: u64,
 }
 
+/// How a set of blocks develops.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Growth {
+    pub bytes: Trend,
+    pub blocks: Trend,
+}
+
 /// How the blocks of one site develop.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct SiteGrowth {
     pub site: Site,
     /// All of its blocks that are alive when a step ends. A cache that is copied into a larger
     /// block in each step shows only here.
-    pub alive: Trend,
+    pub alive: Growth,
     /// Those that were alive at the end of the step before, too. A batch that is kept from one step
     /// to the next adds no noise here.
-    pub old: Trend,
+    pub old: Growth,
+    /// How many of the records of `alive.bytes` came after the site had freed most of its bytes. A
+    /// batch is freed before a longer one is made, while a cache has to live until it is copied.
+    pub refills: u64,
+}
+
+impl SiteGrowth {
+    /// Whether it has set enough records for a finding or a note to be possible.
+    pub fn is_rising(&self) -> bool {
+        self.alive.bytes.records.max(self.old.bytes.records) >= 3
+    }
 }
 
 #[derive(Debug, Default)]
@@ -33,6 +50,7 @@ struct Entry {
     new: Count,
     old: Count,
     is_changed: bool,
+    was_emptied: bool,
     growth: SiteGrowth,
 }
 
@@ -63,6 +81,10 @@ impl Sites {
         };
         count.bytes -= bytes;
         count.blocks -= 1;
+        if age == Age::Old {
+            entry.was_emptied |=
+                entry.new.bytes + entry.old.bytes < entry.growth.alive.bytes.now / 2;
+        }
     }
 
     #[inline]
@@ -89,25 +111,45 @@ impl Sites {
         self.index[slot] = self.entries.len() as u32;
     }
 
-    /// Samples the sites that have changed, and makes their new blocks old.
-    pub fn end_step(&mut self, step: u64) {
+    /// Samples the sites that have changed, and makes their new blocks old. Returns whether a site
+    /// has risen so much further that its stacks are worth another look.
+    pub fn end_step(&mut self, step: u64) -> bool {
+        let mut has_risen = false;
+        let mut sample = |growth: &mut Growth, count: Count| {
+            growth.blocks.sample(step, count.blocks);
+            let is_record = growth.bytes.sample(step, count.bytes);
+            let records = growth.bytes.records;
+            let is_milestone = records == 3 || records > 3 && records.is_power_of_two();
+            has_risen |= is_record && is_milestone && count.bytes > growth.bytes.earlier_high;
+            is_record
+        };
         self.changed.retain(|&index| {
             let entry = &mut self.entries[index as usize];
             let Entry { old, growth, .. } = entry;
-            growth.old.sample(step, old.bytes, old.blocks);
+            sample(&mut growth.old, *old);
             let new = std::mem::take(&mut entry.new);
             old.bytes += new.bytes;
             old.blocks += new.blocks;
-            growth.alive.sample(step, old.bytes, old.blocks);
+            let is_refill =
+                sample(&mut growth.alive, *old) & std::mem::take(&mut entry.was_emptied);
+            growth.refills =
+                (growth.refills + u64::from(is_refill)).min(growth.alive.bytes.records);
             // Blocks that have just become old change the next sample.
             entry.is_changed = new.blocks > 0;
             entry.is_changed
         });
+        has_risen
+    }
+
+    pub fn is_rising(&self, site: Site) -> bool {
+        let index = self.index.get(site.bits() as usize);
+        let entry = index.and_then(|index| self.entries.get(index.checked_sub(1)? as usize));
+        entry.is_some_and(|entry| entry.growth.is_rising())
     }
 
     /// The sites that hold more than when their streak began.
     pub fn grown(&self) -> impl Iterator<Item = SiteGrowth> {
         let all = self.entries.iter().map(|entry| entry.growth);
-        all.filter(|growth| growth.alive.gain() > 0 || growth.old.gain() > 0)
+        all.filter(|growth| growth.alive.bytes.gain() > 0 || growth.old.bytes.gain() > 0)
     }
 }

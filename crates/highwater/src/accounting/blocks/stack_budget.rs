@@ -1,6 +1,7 @@
 //! Decides which blocks get a stack trace. A trace costs about as much as twenty block events.
 
 use super::sites::SiteGrowth;
+use crate::accounting::trend::Record;
 
 /// The value of `HIGHWATER_STACKS`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,7 +70,7 @@ impl StackBudget {
             steps_ended: 0,
             early: Allowance::new(32_768, 0),
             outside: Allowance::new(8192, 8),
-            large: Allowance::new(1024, 16),
+            large: Allowance::new(1024, 64),
             suspected: Allowance::new(8192, 8),
         }
     }
@@ -84,7 +85,7 @@ impl StackBudget {
         (is_in_step && self.steps_ended < EARLY_STEPS && self.early.take())
             || (bytes >= most_listed / LARGE_PART && self.large.take())
             || (!is_in_step && self.outside.take())
-            || (may_leak(growth, bytes) && self.suspected.take())
+            || (may_leak(growth, bytes, self.steps_ended) && self.suspected.take())
     }
 
     pub fn end_step(&mut self) {
@@ -101,9 +102,16 @@ impl StackBudget {
 
 /// Whether a block of this size could be a good part of what the site has lately gained.
 #[inline]
-fn may_leak(growth: &SiteGrowth, bytes: u64) -> bool {
-    let (step, rise) = growth.old.last_rise;
-    let is_kept_for_good = step > EARLY_STEPS && (rise / 16..=rise).contains(&bytes);
-    let is_growing_copy = growth.alive.rises > 4 && bytes >= growth.alive.bytes / 2;
+fn may_leak(growth: &SiteGrowth, bytes: u64, step: u64) -> bool {
+    let (kept, copied) = (growth.old.bytes.last, growth.alive.bytes.last);
+    // A site that has long stopped rising mustn't use up the allowance.
+    let is_recent = |record: Record| record.step > EARLY_STEPS && step / 3 <= record.step;
+    let sizes = match growth.old.blocks.last.rise {
+        0 | 1 => kept.rise / 2..=kept.rise.saturating_mul(2),
+        blocks => kept.rise / blocks / 2..=kept.rise,
+    };
+    let is_kept_for_good = is_recent(kept) && sizes.contains(&bytes);
+    let is_growing_copy =
+        is_recent(copied) && growth.alive.bytes.records > 4 && bytes >= growth.alive.bytes.now / 4;
     is_kept_for_good || is_growing_copy
 }

@@ -1,5 +1,6 @@
 //! The table of live blocks by address, with one counter for each origin.
 
+use super::kept_stacks::{KeptStacks, StackBytes, TracedBlock, WalkSchedule, sum_up};
 use super::largest::Largest;
 use super::sites::{Age, SiteGrowth, Sites};
 use super::stack_budget::{StackBudget, Stacks};
@@ -9,6 +10,7 @@ use crate::source::backtrace::StackId;
 use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 use highwater_status::{Origin, OriginBytes, Phase};
+use std::sync::Arc;
 
 /// The most blocks that are listed. The rest have the origin `unknown`.
 pub(crate) const MAX_BLOCKS: usize = 200_000;
@@ -57,12 +59,16 @@ pub(crate) struct LargeBlock {
     pub stack: Option<StackId>,
 }
 
+/// For each phase, the number of live blocks that it has allocated since the last step ended.
+pub(crate) type BlockCounts = [u32; Phase::ALL.len()];
+
 /// How the listed bytes were divided at one instant.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Listing {
     pub total: u64,
     /// All but the blocks that are known to be model data.
     pub origins: OriginBytes,
+    pub counts: BlockCounts,
     pub largest: [Option<LargeBlock>; LARGEST_AT_PEAK],
 }
 
@@ -72,12 +78,15 @@ pub(crate) struct BlockTable {
     total: u64,
     most_listed: u64,
     origins: OriginBytes,
+    counts: BlockCounts,
     epoch: u64,
     /// The first step's epoch, once it has begun. Older blocks belong to `setup`.
     first_step: Option<u64>,
     sites: Sites,
     largest: Largest,
     budget: StackBudget,
+    kept_stacks: KeptStacks,
+    walks: WalkSchedule,
     /// The highest instants since the last phase boundary, and since the last boundary of any kind.
     /// A peak is always followed by a free or a question, so they are brought up to date only then.
     phase_peak: Listing,
@@ -97,6 +106,7 @@ impl BlockTable {
         self.epoch += 1;
         self.first_step = None;
         (self.sites, self.budget) = (Sites::default(), StackBudget::new(stacks));
+        (self.counts, self.kept_stacks, self.walks) = Default::default();
         self.most_listed = self.total;
         self.freed.clear();
         self.phase_peak = self.listing();
@@ -124,6 +134,7 @@ impl BlockTable {
         self.total += bytes;
         self.most_listed = self.most_listed.max(self.total);
         self.origins[origin_of_new(site.position().phase, self.first_step.is_some())] += bytes;
+        self.counts[site.position().phase as usize] += 1;
         let growth = self.sites.add(site, bytes);
         self.budget.allows(growth, bytes, self.most_listed)
     }
@@ -161,6 +172,7 @@ impl BlockTable {
         let origin = self.origin(block);
         self.origins[origin] -= block.bytes;
         if block.epoch == self.epoch {
+            self.counts[block.site.position().phase as usize] -= 1;
             self.sites.remove(block.site, Age::New, block.bytes);
         } else if origin == Origin::Earlier {
             self.sites.remove(block.site, Age::Old, block.bytes);
@@ -227,13 +239,20 @@ impl BlockTable {
     pub fn begin_first_step(&mut self) {
         self.epoch += 1;
         self.first_step = Some(self.epoch);
-        self.sites = Sites::default();
+        (self.sites, self.counts) = Default::default();
+        self.kept_stacks.setup = self.stacks_of(|_| true);
         age(&mut self.origins, Origin::Setup);
     }
 
     pub fn end_step(&mut self, step: u64) {
+        let has_risen = self.sites.end_step(step);
+        if self.walks.allows(has_risen, self.blocks.capacity()) {
+            self.kept_stacks.rising = self.stacks_of(|block| {
+                self.origin(block) != Origin::Setup && self.sites.is_rising(block.site)
+            });
+        }
         self.epoch += 1;
-        self.sites.end_step(step);
+        self.counts = BlockCounts::default();
         self.budget.end_step();
         age(&mut self.origins, Origin::Earlier);
     }
@@ -252,6 +271,7 @@ impl BlockTable {
         Listing {
             total: self.total,
             origins: self.origins,
+            counts: self.counts,
             largest: std::array::from_fn(|_| largest.next()),
         }
     }
@@ -297,18 +317,22 @@ impl BlockTable {
         self.sites.grown().collect()
     }
 
-    /// For each stack trace, the live non-model bytes of this origin and of the chosen sites. It
-    /// walks the whole table.
-    pub fn bytes_by_stack(&self, choose: impl Fn(Origin, Site) -> bool) -> Vec<(StackId, u64)> {
-        let mut sums = HashMap::<StackId, u64, FixedState>::default();
-        for block in self.blocks.values().filter(|block| block.line.is_none()) {
-            if let Some(stack) = block
+    pub fn kept_stacks(&self) -> KeptStacks {
+        self.kept_stacks.clone()
+    }
+
+    /// The stack traces of the chosen blocks of non-model data. This walks the whole table.
+    fn stacks_of(&self, choose: impl Fn(&Block) -> bool) -> Arc<[StackBytes]> {
+        sum_up(self.blocks.values().filter_map(|block| {
+            let stack = block
                 .stack
-                .filter(|_| choose(self.origin(block), block.site))
-            {
-                *sums.entry(stack).or_default() += block.bytes;
-            }
-        }
-        sums.into_iter().collect()
+                .filter(|_| block.line.is_none() && choose(block))?;
+            Some(TracedBlock {
+                site: block.site,
+                stack,
+                bytes: block.bytes,
+                is_old: block.epoch < self.epoch,
+            })
+        }))
     }
 }

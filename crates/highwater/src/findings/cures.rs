@@ -1,0 +1,90 @@
+//! The advice that depends on the framework. It is all here, so that a new framework adds one table.
+
+use super::framework::Framework;
+
+/// Each field is one or more whole sentences.
+pub(super) struct Cures {
+    /// For tensors that stay because they hold a graph.
+    pub detach: &'static str,
+    /// For memory that is meant to stay.
+    pub name: &'static str,
+    pub free_graph: &'static str,
+    pub evaluate: &'static str,
+    pub activations: &'static str,
+    pub optimizer: &'static str,
+    pub unused_gradients: &'static str,
+    pub track: &'static str,
+    pub no_gradient: &'static str,
+    pub cache: &'static str,
+}
+
+const NEUTRAL: Cures = Cures {
+    detach: "If they are tensors that hold a graph, detach them, or keep a plain number in place of a loss.",
+    name: "If the memory is meant to stay, name it with `ModelData::named`.",
+    free_graph: "Drop the loss and the model's outputs before the optimizer's step.",
+    evaluate: "Add up plain numbers in place of losses, keep no batch's outputs, and build no graph in evaluation.",
+    activations: "Split the batch and accumulate the gradients, shorten the inputs, or recompute these layers in the backward pass.",
+    optimizer: "Update one weight at a time and in place, and split the largest weights.",
+    unused_gradients: "Compute no gradients for frozen weights and inputs, or drop them when the backward pass ends.",
+    track: "If it is weights or optimizer state, count it with `ModelData`.",
+    no_gradient: "Look for a detached tensor between these weights and the loss, or take them out of the optimizer.",
+    cache: "Have the allocator release its cache, or pad the batches to a few sizes so that its blocks fit again.",
+};
+
+const CANDLE: Cures = Cures {
+    detach: "If they are tensors that hold a graph, `detach()` them, or keep `to_scalar()` of a loss.",
+    name: "If the memory is meant to stay, name it with `hw::name`.",
+    free_graph: "Call `hw::backward_and_free(loss)` in place of `hw::backward(&loss)`, and keep none of the model's outputs.",
+    evaluate: "Add up `to_scalar()` of each loss, keep no batch's outputs, or build the model for evaluation from `hw::detached`.",
+    activations: "Split the batch and sum the gradients with `Gradients::accumulate`, or shorten the inputs.",
+    optimizer: "candle's optimizers make several copies of each weight that they update: split the largest weights, or train with `Offload`.",
+    unused_gradients: "Load frozen weights through `hw::freeze`, which frees each such gradient at once. `hw::backward_and_free` frees the rest when the pass ends.",
+    track: "If it is weights, count them with `hw::track` or `hw::track_builder`.",
+    no_gradient: "candle's fused `LayerNorm`, `RmsNorm`, `softmax_last_dim` and `rope` cut the graph silently: use their plain forms, and look for a `detach()`.",
+    ..NEUTRAL
+};
+
+const PYTORCH: Cures = Cures {
+    detach: "If they are tensors that hold a graph, `.detach()` them, or keep `.item()` of a loss.",
+    name: "If the memory is meant to stay, name it with `highwater.name`.",
+    free_graph: "Don't pass `retain_graph=True`, and `del` the model's outputs before `optimizer.step()`.",
+    evaluate: "Evaluate under `torch.no_grad()`, add up `.item()` of each loss, and keep no batch's outputs.",
+    activations: "Use activation checkpointing on these layers (`torch.utils.checkpoint`), use autocast, or split the batch and accumulate the gradients.",
+    optimizer: "Give the optimizer `fused=True`, or `foreach=False`, which updates one weight at a time.",
+    unused_gradients: "Call `requires_grad_(False)` on what no optimizer updates, and clear gradients with `zero_grad(set_to_none=True)`.",
+    track: "If it is weights, count them with `highwater.track`.",
+    no_gradient: "Look for `.detach()`, `.data`, `torch.no_grad()` or a module that is never called, or take these weights out of the optimizer.",
+    cache: "Set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, or pad the batches to a few sizes.",
+};
+
+const TCH: Cures = Cures {
+    detach: "If they are tensors that hold a graph, `detach()` them, or keep `double_value(&[])` of a loss.",
+    evaluate: "Evaluate inside `tch::no_grad`, add up `double_value(&[])` of each loss, and keep no batch's outputs.",
+    activations: "Split the batch and accumulate the gradients, shorten the inputs, or use `tch::autocast`.",
+    unused_gradients: "Call `VarStore::freeze` or `set_requires_grad(false)` on what no optimizer updates.",
+    track: "If it is weights, count them with `track`.",
+    no_gradient: "Look for `detach()`, `tch::no_grad` or a layer that is never called, or take these weights out of the optimizer.",
+    cache: PYTORCH.cache,
+    ..NEUTRAL
+};
+
+const BURN: Cures = Cures {
+    detach: "If they are tensors that hold a graph, `detach()` them, or keep `into_scalar()` of a loss.",
+    evaluate: "Evaluate `model.valid()`, add up `into_scalar()` of each loss, and keep no batch's outputs.",
+    activations: "Turn on gradient checkpointing, or split the batch and sum the gradients with `GradientsAccumulator`.",
+    unused_gradients: "Call `no_grad()` on the modules that no optimizer updates.",
+    track: "If it is weights, count them with `track`.",
+    ..NEUTRAL
+};
+
+impl Cures {
+    pub fn of(framework: Framework) -> &'static Self {
+        match framework {
+            Framework::Other => &NEUTRAL,
+            Framework::Candle => &CANDLE,
+            Framework::PyTorch => &PYTORCH,
+            Framework::Tch => &TCH,
+            Framework::Burn => &BURN,
+        }
+    }
+}
