@@ -40,6 +40,9 @@ impl Format {
         json: &[u8],
         prune: impl FnOnce(&mut Value),
     ) -> Result<T, ReadError> {
+        if let Some(parsed) = self.parse_as_written(json) {
+            return Ok(parsed);
+        }
         let json = self.check(json)?;
         let parsed = match serde_json::from_slice(json) {
             Err(error) if is_unknown_name(&error) => {
@@ -51,6 +54,14 @@ impl Format {
             other => other,
         };
         parsed.map_err(damaged)
+    }
+
+    /// Parses a sound file that begins just as this build writes it. That takes one pass where
+    /// `check` takes another, and an exporter parses every status at every scrape.
+    fn parse_as_written<T: DeserializeOwned>(&self, json: &[u8]) -> Option<T> {
+        let Self { name, version } = self;
+        json.strip_prefix(format!(r#"{{"format":"{name}","version":{version},"#).as_bytes())?;
+        serde_json::from_str(str::from_utf8(json).ok()?).ok()
     }
 
     /// Checks the name and the version, so that a newer file isn't mistaken for a damaged one.
