@@ -90,6 +90,8 @@ metrics! {
         "Always 1. Names what was running at the lifetime peak.";
     LIFETIME_PEAK_STEP = "lifetime_peak_step", Device []
         "The number of the step that made the lifetime peak. Absent if the peak was outside steps.";
+    LIFETIME_PHASE_PEAK = "lifetime_phase_peak_bytes", Device [phase]
+        "The most allocated in a phase, over the whole run.";
 
     STEP_PEAK = "step_peak_bytes", Device []
         "The most allocated in the last finished step.";
@@ -143,7 +145,7 @@ metrics! {
     LAST_STEP_TIMESTAMP = "last_step_timestamp_seconds", Trainer []
         "When the last finished step ended.";
     LAST_ACTIVITY_TIMESTAMP = "last_activity_timestamp_seconds", Trainer []
-        "When a step, phase or scope last began or ended.";
+        "When training last began or ended a step, phase or scope. A thread that only polls doesn't count.";
     STATUS_TIMESTAMP = "status_timestamp_seconds", Trainer []
         "When the trainer took the status that these series come from.";
     PROBLEMS = "problems_total", Trainer [kind]

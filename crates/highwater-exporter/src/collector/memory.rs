@@ -3,7 +3,7 @@
 use crate::exposition::{Exposition, Family};
 use crate::metrics::*;
 use crate::trainers::Trainers;
-use highwater_status::{Location, ModelBytes, Origin, OriginBytes, Phase, Status};
+use highwater_status::{Location, ModelBytes, Origin, OriginBytes, Phase, PhasePeak, Status};
 use std::collections::BTreeMap;
 
 pub fn collect(out: &mut Exposition, trainers: &Trainers) {
@@ -68,6 +68,9 @@ fn worst_moment(out: &mut Exposition, live: &[&Status]) {
     out.devices(&LIFETIME_PEAK_STEP, live, |f, d| {
         f.add(&[], d.worst.as_ref().and_then(|worst| worst.step))
     });
+    out.devices(&LIFETIME_PHASE_PEAK, live, |f, d| {
+        add_phases(f, &d.lifetime_phases)
+    });
 }
 
 fn last_step(out: &mut Exposition, live: &[&Status]) {
@@ -95,11 +98,7 @@ fn last_step(out: &mut Exposition, live: &[&Status]) {
     out.devices(&STEP_END, live, |f, d| {
         f.add(&[], d.last_step.as_ref().map(|step| step.end))
     });
-    out.devices(&PHASE_PEAK, live, |f, d| {
-        for row in &d.phases {
-            f.add(&[row.phase.as_str()], row.peak);
-        }
-    });
+    out.devices(&PHASE_PEAK, live, |f, d| add_phases(f, &d.phases));
 }
 
 /// Findings that differ only in their source line would share a series, so the largest gets it.
@@ -118,6 +117,14 @@ fn findings(out: &mut Exposition, trainers: &[&Status]) {
             f.add(&labels, bytes);
         }
     });
+}
+
+/// A phase from a later release is read as `other`, so a phase can have several rows.
+fn add_phases(family: &mut Family, rows: &[PhasePeak]) {
+    for &phase in Phase::ALL {
+        let peaks = rows.iter().filter(|row| row.phase == phase);
+        family.add(&[phase.as_str()], peaks.map(|row| row.peak).max());
+    }
 }
 
 /// The kinds never sum to more than `total`, whatever a file claims.

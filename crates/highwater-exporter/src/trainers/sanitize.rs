@@ -4,7 +4,6 @@
 use crate::label;
 use highwater_status::{DeviceStatus, ScopeRow, Status};
 use std::borrow::Cow;
-use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::hash::Hash;
 
@@ -16,7 +15,7 @@ const FIXED_SERIES: usize = 60;
 const SERIES_BYTES: usize = 120;
 
 /// Makes each label printable and short, and keeps one of the rows that would then have the same
-/// labels. Rows also come to that when a phase or kind from a later release is read as `other`.
+/// labels. Rows also come to that when a phase from a later release is read as `other`.
 pub fn sanitize(status: &mut Status) {
     let workload = &mut status.workload;
     let exit_location = status.exit.iter_mut().flat_map(|exit| &mut exit.location);
@@ -67,9 +66,6 @@ fn sanitize_device(device: &mut DeviceStatus) {
         .for_each(clean);
 
     keep_first(&mut device.named, |named| (&named.name, ()));
-    // The peak of `other` is the highest of all the phases that count as `other`.
-    (device.phases).sort_by_key(|row| (row.phase, Reverse(row.peak)));
-    device.phases.dedup_by_key(|row| row.phase);
     // The two lists share their metrics, and a user's scope can have any name.
     let rows = device.scopes.iter().chain(&device.unscoped);
     let mut is_first = first_occurrences(rows.map(scope_labels)).into_iter();
