@@ -387,11 +387,19 @@ impl Account {
     /// Call this after a reading, and before an allocation or free of model data.
     pub fn begin_change(&mut self, kind: Kind) {
         self.ledger.begin_change(kind, self.now);
+        self.tell_table_of_change(true);
+    }
+
+    fn tell_table_of_change(&self, is_under_way: bool) {
+        if let Some(mut table) = self.origins.blocks().and_then(|blocks| blocks.table()) {
+            table.is_in_ledger_change = is_under_way;
+        }
     }
 
     /// Call this with the reading from after the allocation or free, in place of `observe`.
     pub fn end_change(&mut self, line: Line, bytes: i64, reading: Option<Reading>) {
         let is_outermost = self.ledger.end_change();
+        self.tell_table_of_change(!is_outermost);
         // The peak in between held the bytes that came or went.
         if bytes > 0 || !is_outermost {
             self.book(line, bytes);
@@ -408,6 +416,9 @@ impl Account {
 
     /// Books memory that exists already, or stays. Call this after a reading.
     pub fn reclassify(&mut self, line: Line, bytes: i64) {
+        if let Some(mut table) = self.origins.table().filter(|_| bytes > 0) {
+            table.note_booked(bytes.unsigned_abs());
+        }
         self.book(line, bytes);
         self.fold(self.level());
     }

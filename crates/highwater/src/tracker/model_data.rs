@@ -75,7 +75,8 @@ impl ModelData {
         self.bytes
     }
 
-    /// Counts bytes that are allocated already.
+    /// Counts bytes that are allocated already. Add a large block in a call of its own: reports then
+    /// know it by its size, and don't name it among the large blocks of non-model data.
     pub fn add(&mut self, bytes: u64) {
         self.reclassify(integer(bytes));
     }

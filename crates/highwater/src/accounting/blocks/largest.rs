@@ -28,6 +28,12 @@ impl Largest {
         self.0.retain(|&(_, other)| other != address);
     }
 
+    pub fn remove_newest_of_size(&mut self, bytes: u64) {
+        if let Some(place) = self.0.iter().rposition(|&(other, _)| other == bytes) {
+            self.0.remove(place);
+        }
+    }
+
     pub fn addresses(&self) -> impl Iterator<Item = u64> {
         self.0.iter().map(|&(_, address)| address)
     }

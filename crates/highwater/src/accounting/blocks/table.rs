@@ -93,6 +93,9 @@ pub(crate) struct BlockTable {
     boundary_peak: Listing,
     /// Model data that has been freed, and that the ledger still counts.
     freed: Vec<(Line, u64)>,
+    /// Whether the ledger takes all new blocks for model data. They are then never named as large
+    /// blocks, and get no stack trace.
+    pub is_in_ledger_change: bool,
 }
 
 impl BlockTable {
@@ -109,6 +112,7 @@ impl BlockTable {
         (self.counts, self.kept_stacks, self.walks) = Default::default();
         self.most_listed = self.total;
         self.freed.clear();
+        self.is_in_ledger_change = false;
         self.phase_peak = self.listing();
         self.boundary_peak = self.phase_peak;
     }
@@ -125,7 +129,8 @@ impl BlockTable {
             site,
             stack: None,
             line: None,
-            is_among_largest: self.largest.offer(address, bytes, self.total),
+            is_among_largest: !self.is_in_ledger_change
+                && self.largest.offer(address, bytes, self.total),
         };
         if let Some(missed) = self.blocks.insert(address, block) {
             // The allocator didn't report the free of the block that was here.
@@ -136,7 +141,7 @@ impl BlockTable {
         self.origins[origin_of_new(site.position().phase, self.first_step.is_some())] += bytes;
         self.counts[site.position().phase as usize] += 1;
         let growth = self.sites.add(site, bytes);
-        self.budget.allows(growth, bytes, self.most_listed)
+        !self.is_in_ledger_change && self.budget.allows(growth, bytes, self.most_listed)
     }
 
     pub fn set_stack(&mut self, address: u64, stack: StackId) {
@@ -220,6 +225,13 @@ impl BlockTable {
         let line = Some(line);
         self.blocks.insert(address, Block { line, ..block });
         Some((block.line, block.bytes))
+    }
+
+    /// Notes model data that is booked by size alone. If a large block has just that size, it is
+    /// taken to be the model data, and is no longer named.
+    pub fn note_booked(&mut self, bytes: u64) {
+        self.note_peaks();
+        self.largest.remove_newest_of_size(bytes);
     }
 
     /// Makes a block non-model data again, and returns the line that it leaves and its size.
