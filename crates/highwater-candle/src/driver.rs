@@ -1,4 +1,5 @@
-//! What the hooks drive besides the tracker: an offloaded model, a dry run or a profile.
+//! A driver is told of every step, scope and backward pass on its thread, beside the tracker. An
+//! offloaded model, a dry run and a profile are drivers.
 
 use candle_core::{Error, Result, Tensor};
 use highwater::Phase;
@@ -18,6 +19,15 @@ pub(crate) enum Visit {
 }
 
 impl Visit {
+    /// Why a scope that runs forward in this phase is open.
+    #[inline]
+    pub(crate) fn in_phase(phase: Option<Phase>) -> Self {
+        match phase {
+            Some(Phase::Eval | Phase::Optimizer) => Self::Eval,
+            _ => Self::Forward,
+        }
+    }
+
     pub(crate) fn phase(self) -> Phase {
         match self {
             Self::Forward => Phase::Forward,

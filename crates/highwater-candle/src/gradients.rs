@@ -1,15 +1,75 @@
-//! Gradients that count as model data for as long as they live.
+//! The backward pass as users call it, and its gradients, which are model data while they live.
 
+use crate::backward::{self, Computed};
+use crate::counter;
 use crate::device::{bytes_by_device, bytes_of, device_id};
+use crate::ledger::Lines;
+use crate::pass::least_large_gradient;
 use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor, TensorId};
+use highwater::Kind;
 use highwater::adapter::uncounted;
-use highwater::{DeviceId, Kind, ModelData};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
-/// What [`backward`](crate::backward) returns: a [`GradStore`] whose variables' gradients are model
-/// data until it is dropped.
+/// Runs `loss.backward()` as the backward phase. Every [`scope`](crate::scope) is measured, and the
+/// variables' gradients count as model data.
+///
+/// Call it on the thread that ran the forward pass, and in the same [`step`](crate::step). The
+/// result is candle's, with the gradients of inputs and frozen weights in it. If you need only the
+/// variables' gradients, [`backward_and_free`] takes less memory.
+///
+/// ```
+/// use candle_core::{Device, Var};
+/// use highwater_candle as hw;
+///
+/// let weight = Var::new(&[1f32, 2.], &Device::Cpu)?;
+/// let loss = hw::scope("square", || weight.sqr())?.sum_all()?;
+/// let gradients = hw::backward(&loss)?;
+/// assert_eq!(gradients.get(&weight).unwrap().to_vec1::<f32>()?, [2., 4.]);
+/// # candle_core::Result::Ok(())
+/// ```
+///
+/// # Errors
+///
+/// It returns the errors of [`Tensor::backward`], and reports them with the scope that was going
+/// backward.
+pub fn backward(loss: &Tensor) -> Result<Gradients> {
+    backward::run(loss, |_, computed| Ok(Gradients::all(computed)))
+}
+
+/// Like [`backward`], but it frees all that the optimizer doesn't need.
+///
+/// In candle the activations live as long as the loss does, and gradients hold on to some of them
+/// too. This function drops the loss, detaches the variables' gradients, and drops those of inputs,
+/// masks and frozen weights. To log the loss, keep `loss.detach()`: a clone would keep the graph.
+///
+/// ```
+/// use candle_core::{Device, Tensor, Var};
+/// use highwater_candle as hw;
+///
+/// let weight = Var::new(&[1f32, 2.], &Device::Cpu)?;
+/// let input = Tensor::new(&[3f32, 4.], &Device::Cpu)?;
+/// let loss = weight.mul(&input)?.sum_all()?;
+/// let value = loss.detach();
+/// let gradients = hw::backward_and_free(loss)?;
+/// assert_eq!(gradients.get(&weight).unwrap().to_vec1::<f32>()?, [3., 4.]);
+/// assert!(gradients.get(&input).is_none());
+/// assert_eq!(value.to_scalar::<f32>()?, 11.);
+/// # candle_core::Result::Ok(())
+/// ```
+///
+/// # Errors
+///
+/// It returns the errors of [`backward`].
+pub fn backward_and_free(loss: Tensor) -> Result<Gradients> {
+    backward::run(loss, |loss, computed| {
+        Ok(Gradients::of_variables(&loss, computed))
+    })
+}
+
+/// What [`backward`] returns: a [`GradStore`] whose variables' gradients are model data until it is
+/// dropped.
 ///
 /// ```
 /// use candle_core::{Device, Var};
@@ -23,7 +83,6 @@ use std::ops::{Deref, DerefMut};
 /// assert_eq!(sum.get(&weight).unwrap().to_vec1::<f32>()?, [5.]);
 /// # candle_core::Result::Ok(())
 /// ```
-#[derive(Default)]
 pub struct Gradients {
     store: GradStore,
     variables: Vec<TensorId>,
@@ -31,55 +90,96 @@ pub struct Gradients {
 }
 
 impl Gradients {
-    pub(crate) fn uncounted(store: GradStore) -> Self {
-        let mut gradients = Self::default();
-        gradients.store = store;
-        gradients
-    }
-
-    pub(crate) fn counted(store: GradStore, variables: &[&Tensor], lines: Lines) -> Self {
+    fn all(computed: Computed) -> Self {
         let mut gradients = Self {
-            store,
-            variables: uncounted(|| variables.iter().map(|variable| variable.id()).collect()),
-            lines,
+            store: computed.store,
+            variables: computed.variables.unwrap_or_default(),
+            lines: computed.lines,
         };
         gradients.recount();
         gradients
     }
 
-    /// Runs [`backward`](crate::backward) on `loss`, and adds the variables' gradients to these.
+    /// Keeps only the variables' gradients, and none of the graph behind them.
+    fn of_variables(loss: &Tensor, mut computed: Computed) -> Self {
+        let variables = computed.variables.get_or_insert_with(|| {
+            let nodes = loss.sorted_nodes().into_iter();
+            nodes
+                .filter(|node| node.is_variable())
+                .map(Tensor::id)
+                .collect()
+        });
+        let mut kept = GradStore::default();
+        for &variable in variables.iter() {
+            if let Some(gradient) = computed.store.get_id(variable) {
+                kept.insert_id(variable, gradient.detach());
+            }
+        }
+        computed.store = kept;
+        Self::all(computed)
+    }
+
+    /// Runs [`backward`] on `loss`, and adds the variables' gradients to these.
     ///
     /// Unlike [`GradStore::extend`], it keeps no gradient of an input or a mask. Those hold on to
     /// activations, so the sum would grow with each pass.
     ///
     /// # Errors
     ///
-    /// Those of `backward`. If an addition fails, as when memory runs out, the sum is incomplete.
+    /// It returns the errors of `backward`. If an addition fails, as when memory runs out, the sum
+    /// is incomplete.
     pub fn accumulate(&mut self, loss: &Tensor) -> Result<()> {
-        let mut other = crate::backward(loss)?;
-        let mut kept = GradStore::default();
-        for node in loss.sorted_nodes() {
-            if let Some(gradient) = other.store.get(node).filter(|_| node.is_variable()) {
-                kept.insert(node, gradient.detach());
-            }
-        }
+        backward::run(loss, |loss, computed| {
+            self.add(Self::of_variables(loss, computed))
+        })
+    }
+
+    fn add(&mut self, mut other: Self) -> Result<()> {
         uncounted(|| {
-            let variables = &mut self.variables;
-            variables.extend(other.variables.iter());
-            variables.sort_unstable_by_key(|&id| crate::tape::number(id));
-            variables.dedup();
+            self.variables.append(&mut other.variables);
+            self.variables
+                .sort_unstable_by_key(|&id| counter::number(id));
+            self.variables.dedup();
         });
-        // From here on, those of `other` are temporaries of the sum.
+        if self.store.get_ids().next().is_none() {
+            std::mem::swap(&mut self.store, &mut other.store);
+            std::mem::swap(&mut self.lines, &mut other.lines);
+            return Ok(());
+        }
+        // From here on, the other's gradients are temporaries of the sum.
         other.lines.set(&[]);
-        drop(other);
-        let result = self.store.extend(kept);
+        let result = self.store.extend(std::mem::take(&mut other.store));
         self.recount();
+        self.add_large_ones_again();
         result
     }
 
     fn recount(&mut self) {
         let gradients = self.variables.iter().flat_map(|&id| self.store.get_id(id));
         self.lines.set(&bytes_by_device(gradients));
+    }
+
+    /// The sums are new blocks, and the ledger knows a large block only by an entry of its size.
+    fn add_large_ones_again(&mut self) {
+        let gradients = self.variables.iter().flat_map(|&id| self.store.get_id(id));
+        let large = least_large_gradient(gradients.clone().map(bytes_of).sum());
+        for gradient in gradients.filter(|gradient| bytes_of(gradient) >= large) {
+            if let Some(device) = device_id(gradient.device()) {
+                let line = self.lines.on(device);
+                line.remove(bytes_of(gradient));
+                line.add(bytes_of(gradient));
+            }
+        }
+    }
+}
+
+impl Default for Gradients {
+    fn default() -> Self {
+        Self {
+            store: GradStore::default(),
+            variables: Vec::new(),
+            lines: Lines::new(Kind::Gradients),
+        }
     }
 }
 
@@ -99,73 +199,12 @@ impl DerefMut for Gradients {
 
 impl Drop for Gradients {
     fn drop(&mut self) {
-        free_within(&mut self.lines.0, &mut self.store);
-    }
-}
-
-/// Empties `store` inside every line's bracket, so that no reading sees one without the other.
-fn free_within(lines: &mut [Line], store: &mut GradStore) {
-    match lines {
-        [] => *store = GradStore::default(),
-        [line, rest @ ..] => line.data.free(line.bytes, || free_within(rest, store)),
+        self.lines.free(|| self.store = GradStore::default());
     }
 }
 
 impl fmt::Debug for Gradients {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Gradients").field(&self.store).finish()
-    }
-}
-
-struct Line {
-    device: DeviceId,
-    bytes: u64,
-    data: ModelData,
-}
-
-/// The ledger's lines for one set of gradients, one for each device.
-#[derive(Default)]
-pub(crate) struct Lines(Vec<Line>);
-
-impl Lines {
-    fn on(&mut self, device: DeviceId) -> &mut Line {
-        let known = self.0.iter().position(|line| line.device == device);
-        let index = known.unwrap_or_else(|| {
-            self.0.push(Line {
-                device,
-                bytes: 0,
-                data: ModelData::new(device, Kind::Gradients),
-            });
-            self.0.len() - 1
-        });
-        &mut self.0[index]
-    }
-
-    /// Counts the gradients of these weights, which exist already.
-    pub(crate) fn add(&mut self, weights: &[Tensor]) {
-        for alike in weights.chunk_by(|a, b| a.device().same_device(b.device())) {
-            let bytes = alike.iter().filter(|w| w.is_variable()).map(bytes_of).sum();
-            if let Some(device) = device_id(alike[0].device()).filter(|_| bytes > 0) {
-                let line = self.on(device);
-                line.bytes += bytes;
-                line.data.add(bytes);
-            }
-        }
-    }
-
-    fn set(&mut self, totals: &[(DeviceId, u64)]) {
-        for &(device, _) in totals {
-            self.on(device);
-        }
-        for line in &mut self.0 {
-            let total = totals.iter().find(|(device, _)| *device == line.device);
-            let bytes = total.map_or(0, |&(_, bytes)| bytes);
-            if bytes > line.bytes {
-                line.data.add(bytes - line.bytes);
-            } else if bytes < line.bytes {
-                line.data.remove(line.bytes - bytes);
-            }
-            line.bytes = bytes;
-        }
     }
 }

@@ -14,15 +14,18 @@
 //!     let vb = VarBuilder::from_varmap(&varmap, DType::F32, &Device::Cpu);
 //!     let hidden = candle_nn::linear(8, 32, vb.pp("hidden"))?;
 //!     let head = hw::Scoped::new("head", candle_nn::linear(32, 1, vb.pp("head"))?);
+//!     let loss = |batch: &Tensor| {
+//!         let x = hw::scope("hidden", || hidden.forward(batch)?.relu())?;
+//!         head.forward(&x)?.sqr()?.mean_all()
+//!     };
 //!
 //!     hw::track(&varmap);
 //!     let mut optimizer = hw::optimizer_state(varmap.all_vars(), |vars| AdamW::new_lr(vars, 1e-3))?;
 //!     let batch = Tensor::ones((4, 8), DType::F32, &Device::Cpu)?;
 //!     for _ in 0..3 {
 //!         hw::step(|| {
-//!             let x = hw::scope("hidden", || hidden.forward(&batch)?.relu())?;
-//!             let loss = head.forward(&x)?.sqr()?.mean_all()?;
-//!             let gradients = hw::backward(&loss)?;
+//!             // This frees the activations, which the optimizer doesn't need.
+//!             let gradients = hw::backward_and_free(loss(&batch)?)?;
 //!             hw::optimize(|| optimizer.step(&gradients))
 //!         })?;
 //!     }
@@ -35,32 +38,44 @@
 //!
 //! The `cuda` feature turns on candle's feature of that name.
 
+mod allocation;
 mod backward;
+mod builders;
+mod counter;
 mod device;
 mod driver;
 mod dry_run;
+mod frozen;
 mod gradients;
+mod ledger;
 mod link;
+mod missing_gradients;
 mod offload;
 mod optimizer;
 mod parameters;
+mod pass;
 mod plan;
 mod registry;
 mod scope;
+mod shapes;
 mod sites;
 mod stage;
 mod step;
 mod tape;
+mod tracking;
+mod unreached;
 mod weight;
+mod weight_names;
 
-pub use backward::backward;
+pub use builders::{detached, freeze, freeze_tensor, track_builder};
 pub use dry_run::{DryRun, Fit};
-pub use gradients::Gradients;
+pub use gradients::{Gradients, backward, backward_and_free};
 pub use highwater;
 pub use highwater_chunk as chunk;
 pub use highwater_chunk::Placement;
 pub use offload::{Offload, OffloadedAdamW};
-pub use optimizer::{Counted, optimizer_state};
-pub use parameters::{Parameters, track, untrack};
-pub use scope::{Scoped, scope};
-pub use step::{evaluate, optimize, step};
+pub use optimizer::{Counted, optimizer_state, track_loaded};
+pub use parameters::{Parameter, Parameters};
+pub use scope::{Scoped, scope, try_scope};
+pub use step::{evaluate, optimize, step, try_optimize};
+pub use tracking::{name, track, untrack};

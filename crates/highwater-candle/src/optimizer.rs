@@ -1,9 +1,13 @@
-//! Counting an optimizer's state.
+//! Counting memory that lies inside an optimizer or a model, where its tensors can't be reached.
 
-use crate::device::bytes_by_device;
-use candle_core::{Result, Var};
-use candle_nn::{AdamW, SGD};
-use highwater::{DeviceId, Kind, ModelData};
+use crate::device::{bytes_by_device, device_id};
+use crate::gradients::backward_and_free;
+use crate::missing_gradients::MissingGradients;
+use crate::step::optimize;
+use candle_core::backprop::GradStore;
+use candle_core::{Device, Result, Tensor, Var};
+use candle_nn::{AdamW, Optimizer, SGD};
+use highwater::{DeviceId, Kind, ModelData, Phase};
 use std::any::TypeId;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -26,7 +30,7 @@ use std::ops::{Deref, DerefMut};
 ///
 /// # Errors
 ///
-/// Those of `make`.
+/// It returns the errors of `make`.
 pub fn optimizer_state<O: 'static>(
     variables: Vec<Var>,
     make: impl FnOnce(Vec<Var>) -> Result<O>,
@@ -35,9 +39,7 @@ pub fn optimizer_state<O: 'static>(
         let tensors = variables.iter().map(Var::as_tensor);
         tensors.filter(|tensor| tensor.dtype().is_float())
     };
-    let copies = [(TypeId::of::<AdamW>(), 2), (TypeId::of::<SGD>(), 0)]
-        .into_iter()
-        .find_map(|(known, copies)| (known == TypeId::of::<O>()).then_some(copies));
+    let copies = copies_of_each_variable::<O>();
     // Moments in `f32` are usual beside weights in half precision.
     let element = trained()
         .map(|t| t.dtype().size_in_bytes())
@@ -47,21 +49,62 @@ pub fn optimizer_state<O: 'static>(
         bytes: copies.map(|copies| copies * bytes),
     };
     let mut lines: Vec<Line> = bytes_by_device(trained()).into_iter().map(line).collect();
-    let optimizer = within(&mut lines, element, Box::new(|| make(variables)))?;
+    let mut missing = MissingGradients::new(&variables);
+    if copies.is_some() {
+        missing.expect_updates();
+    }
+    let inner = count(&mut lines, element, Box::new(|| make(variables)))?;
     Ok(Counted {
         _lines: lines,
-        optimizer,
+        missing,
+        inner,
     })
 }
 
+/// Loads a model whose weights [`track`](crate::track) can't reach, such as a quantized one from a
+/// GGUF file. What `load` allocates on `device` and keeps counts as parameters, until the result is
+/// dropped. On the CPU that takes Highwater's counting allocator.
+///
+/// ```
+/// use candle_core::quantized::{GgmlDType, QTensor};
+/// use candle_core::{DType, Device, Tensor};
+/// use highwater_candle as hw;
+///
+/// let model = hw::track_loaded(&Device::Cpu, || {
+///     let weight = Tensor::ones((4, 256), DType::F32, &Device::Cpu)?;
+///     QTensor::quantize(&weight, GgmlDType::Q4_0) // or `ModelWeights::from_gguf(…)`
+/// })?;
+/// assert_eq!(model.shape().dims(), [4, 256]);
+/// # candle_core::Result::Ok(())
+/// ```
+///
+/// # Errors
+///
+/// It returns the errors of `load`.
+pub fn track_loaded<M>(device: &Device, load: impl FnOnce() -> Result<M>) -> Result<Counted<M>> {
+    let line = |device| Line {
+        data: ModelData::new(device, Kind::Parameters),
+        bytes: None,
+    };
+    let mut lines = Vec::from_iter(device_id(device).map(line));
+    let inner = count(&mut lines, size_of::<f32>(), Box::new(load))?;
+    Ok(Counted {
+        _lines: lines,
+        missing: MissingGradients::new(&[]),
+        inner,
+    })
+}
+
+/// One device's line in the ledger.
 struct Line {
     data: ModelData,
-    /// If known in advance.
+    /// The bytes that will be allocated, if they are known in advance.
     bytes: Option<u64>,
 }
 
-/// Runs `make` inside every line's bracket.
-fn within<O>(
+/// Runs `make`, and counts what it allocates on each line's device. `element` is the size of the
+/// widest element that its tensors may have.
+fn count<O>(
     lines: &mut [Line],
     element: usize,
     make: Box<dyn FnOnce() -> Result<O> + '_>,
@@ -70,35 +113,77 @@ fn within<O>(
         return make();
     };
     match line.bytes {
-        Some(bytes) => line.data.allocate(bytes, || within(rest, element, make)),
-        None => line.data.measure(element, || within(rest, element, make)),
+        Some(bytes) => line.data.allocate(bytes, || count(rest, element, make)),
+        None => line.data.measure(element, || count(rest, element, make)),
     }
 }
 
-/// An optimizer whose state is model data until it is dropped. It derefs to the optimizer.
-/// [`optimizer_state`] makes it, and has an example.
+/// An optimizer from [`optimizer_state`], or a model from [`track_loaded`], whose memory is model
+/// data until it is dropped. It derefs to what it holds.
+///
+/// It implements [`Optimizer`] if the inner type does. Its `step` runs as the optimizer's phase and
+/// notices variables that get no gradient. For candle's own optimizers, `backward_step` is measured too.
 pub struct Counted<O> {
-    // Dropped first, so that the ledger never claims more than is allocated.
+    // The lines are dropped first, so that the ledger never claims more than is allocated.
     _lines: Vec<Line>,
-    optimizer: O,
+    missing: MissingGradients,
+    inner: O,
+}
+
+impl<O: Optimizer + 'static> Optimizer for Counted<O> {
+    type Config = O::Config;
+
+    fn new(variables: Vec<Var>, config: O::Config) -> Result<Self> {
+        optimizer_state(variables, |variables| O::new(variables, config))
+    }
+
+    fn step(&mut self, gradients: &GradStore) -> Result<()> {
+        self.missing.update(gradients);
+        match highwater::current_phase() {
+            Some(Phase::Optimizer) => self.inner.step(gradients),
+            _ => optimize(|| self.inner.step(gradients)),
+        }
+    }
+
+    fn learning_rate(&self) -> f64 {
+        self.inner.learning_rate()
+    }
+
+    fn set_learning_rate(&mut self, rate: f64) {
+        self.inner.set_learning_rate(rate);
+    }
+
+    fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
+        // Another optimizer may override this method to evaluate the loss again, as L-BFGS does.
+        match copies_of_each_variable::<O>() {
+            Some(_) => self.step(&*backward_and_free(loss.clone())?),
+            None => self.inner.backward_step(loss),
+        }
+    }
+}
+
+/// How many tensors of each variable's size the optimizer keeps, if it is one of candle's own.
+fn copies_of_each_variable<O: 'static>() -> Option<u64> {
+    let known = [(TypeId::of::<AdamW>(), 2), (TypeId::of::<SGD>(), 0)];
+    (known.into_iter()).find_map(|(known, copies)| (known == TypeId::of::<O>()).then_some(copies))
 }
 
 impl<O> Deref for Counted<O> {
     type Target = O;
 
     fn deref(&self) -> &O {
-        &self.optimizer
+        &self.inner
     }
 }
 
 impl<O> DerefMut for Counted<O> {
     fn deref_mut(&mut self) -> &mut O {
-        &mut self.optimizer
+        &mut self.inner
     }
 }
 
 impl<O: fmt::Debug> fmt::Debug for Counted<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.optimizer.fmt(f)
+        self.inner.fmt(f)
     }
 }

@@ -1,15 +1,13 @@
-//! Counting a model's weights.
+//! The collections of tensors that can be counted.
 
-use crate::device::{bytes_of, device_id};
+use candle_core::quantized::{QMatMul, QTensor};
 use candle_core::{Tensor, Var};
 use candle_nn::VarMap;
-use highwater::adapter::uncounted;
-use highwater::{Kind, ModelData};
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::collections::HashMap;
+use std::sync::{Arc, PoisonError};
 
-/// Weights that [`track`] can count: a [`VarMap`], a [`Var`], a [`Tensor`], a module's tensors by
-/// name, or a slice of any of these.
+/// Weights that [`track`](crate::track) can count: a [`VarMap`], a [`Var`], a [`Tensor`], a quantized
+/// tensor, or a map or a slice of any of these.
 ///
 /// ```
 /// use candle_core::Tensor;
@@ -25,8 +23,25 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 /// }
 /// ```
 pub trait Parameters {
-    /// Calls `visit` with each weight.
+    /// Calls `visit` with each weight that is an ordinary tensor.
     fn for_each(&self, visit: &mut dyn FnMut(&Tensor));
+
+    /// Calls `visit` with each weight. Implement it if your weights have names or are quantized.
+    fn for_each_parameter(&self, visit: &mut dyn FnMut(Parameter<'_>)) {
+        self.for_each(&mut |tensor| visit(Parameter::Unnamed(tensor)));
+    }
+}
+
+/// One weight of a collection: see [`Parameters::for_each_parameter`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Parameter<'a> {
+    /// A tensor with its path in the model, such as `layers.3.attn.weight`.
+    Named(&'a str, &'a Tensor),
+    /// A tensor whose path isn't known.
+    Unnamed(&'a Tensor),
+    /// A quantized tensor.
+    Quantized(&'a QTensor),
 }
 
 impl Parameters for Tensor {
@@ -46,101 +61,63 @@ impl Parameters for VarMap {
         let variables = self.data().lock().unwrap_or_else(PoisonError::into_inner);
         variables.for_each(visit);
     }
-}
 
-impl<K, P: Parameters, S> Parameters for HashMap<K, P, S> {
-    fn for_each(&self, visit: &mut dyn FnMut(&Tensor)) {
-        self.values().for_each(|weights| weights.for_each(visit));
-    }
-}
-
-impl<P: Parameters> Parameters for [P] {
-    fn for_each(&self, visit: &mut dyn FnMut(&Tensor)) {
-        self.iter().for_each(|weights| weights.for_each(visit));
-    }
-}
-
-impl<P: Parameters, const N: usize> Parameters for [P; N] {
-    fn for_each(&self, visit: &mut dyn FnMut(&Tensor)) {
-        self.as_slice().for_each(visit);
-    }
-}
-
-impl<P: Parameters> Parameters for Vec<P> {
-    fn for_each(&self, visit: &mut dyn FnMut(&Tensor)) {
-        self.as_slice().for_each(visit);
-    }
-}
-
-impl<P: Parameters + ?Sized> Parameters for &P {
-    fn for_each(&self, visit: &mut dyn FnMut(&Tensor)) {
-        (**self).for_each(visit);
-    }
-}
-
-/// Where a weight's first element lies, which its tied and transposed views share.
-type Address = (usize, usize);
-
-static TRACKED: LazyLock<Mutex<BTreeMap<Address, ModelData>>> = LazyLock::new(Mutex::default);
-
-fn replace(weight: &Tensor, line: Option<ModelData>) {
-    let (storage, layout) = weight.storage_and_layout();
-    let address = (std::ptr::from_ref(&*storage).addr(), layout.start_offset());
-    let mut tracked = TRACKED.lock().unwrap_or_else(PoisonError::into_inner);
-    drop(uncounted(|| match line {
-        Some(line) => tracked.insert(address, line),
-        None => tracked.remove(&address),
-    }));
-}
-
-/// Counts these weights as parameters from now on. Call it once the model is built.
-///
-/// A weight counts once, however often it is tied or tracked.
-///
-/// ```
-/// use candle_core::{DType, Device, Tensor};
-/// use highwater_candle as hw;
-///
-/// let varmap = candle_nn::VarMap::new();
-/// varmap.get(16, "bias", candle_nn::init::ZERO, DType::F32, &Device::Cpu)?;
-/// let frozen = Tensor::zeros((16, 16), DType::F32, &Device::Cpu)?;
-/// hw::track(&varmap);
-/// hw::track(&frozen);
-/// # candle_core::Result::Ok(())
-/// ```
-pub fn track(weights: &(impl Parameters + ?Sized)) {
-    if !highwater::is_active() {
-        return;
-    }
-    let mut any = false;
-    weights.for_each(&mut |weight| {
-        any = true;
-        replace(weight, None);
-        if let Some(device) = device_id(weight.device()) {
-            let mut line = ModelData::new(device, Kind::Parameters);
-            line.add(bytes_of(weight));
-            replace(weight, Some(line));
+    fn for_each_parameter(&self, visit: &mut dyn FnMut(Parameter<'_>)) {
+        let variables = self.data().lock().unwrap_or_else(PoisonError::into_inner);
+        for (name, variable) in variables.iter() {
+            visit(Parameter::Named(name, variable));
         }
-    });
-    if !any {
-        highwater::warn(
-            "no_parameters",
-            "`track` was given no weights, so none are counted: call it after the model is built",
-        );
     }
 }
 
-/// Stops counting these weights. Call it before you drop a model and go on with another.
-///
-/// ```
-/// use candle_core::{DType, Device, Var};
-/// use highwater_candle as hw;
-///
-/// let weight = Var::zeros(16, DType::F32, &Device::Cpu)?;
-/// hw::track(&weight);
-/// hw::untrack(&weight);
-/// # candle_core::Result::Ok(())
-/// ```
-pub fn untrack(weights: &(impl Parameters + ?Sized)) {
-    weights.for_each(&mut |weight| replace(weight, None));
+impl Parameters for QTensor {
+    fn for_each(&self, _: &mut dyn FnMut(&Tensor)) {}
+
+    fn for_each_parameter(&self, visit: &mut dyn FnMut(Parameter<'_>)) {
+        visit(Parameter::Quantized(self));
+    }
 }
+
+impl Parameters for QMatMul {
+    fn for_each(&self, visit: &mut dyn FnMut(&Tensor)) {
+        if let Self::Tensor(tensor) | Self::TensorF16(tensor) = self {
+            visit(tensor);
+        }
+    }
+
+    fn for_each_parameter(&self, visit: &mut dyn FnMut(Parameter<'_>)) {
+        visit(match self {
+            Self::QTensor(tensor) => Parameter::Quantized(tensor),
+            Self::Tensor(tensor) | Self::TensorF16(tensor) => Parameter::Unnamed(tensor),
+        });
+    }
+}
+
+/// Implements `Parameters` for a container, given an iterator over what it holds.
+macro_rules! container {
+    ([$($generics:tt)*] $container:ty, |$this:ident| $items:expr) => {
+        impl<$($generics)*> Parameters for $container {
+            fn for_each(&self, visit: &mut dyn FnMut(&Tensor)) {
+                let $this = self;
+                for item in $items {
+                    P::for_each(item, visit);
+                }
+            }
+
+            fn for_each_parameter(&self, visit: &mut dyn FnMut(Parameter<'_>)) {
+                let $this = self;
+                for item in $items {
+                    P::for_each_parameter(item, visit);
+                }
+            }
+        }
+    };
+}
+
+container!([K, P: Parameters, S] HashMap<K, P, S>, |map| map.values());
+container!([P: Parameters] [P], |slice| slice);
+container!([P: Parameters, const N: usize] [P; N], |array| array);
+container!([P: Parameters] Vec<P>, |list| list);
+container!([P: Parameters] Option<P>, |option| option.as_slice());
+container!([P: Parameters + ?Sized] &P, |reference| [*reference]);
+container!([P: Parameters + ?Sized] Arc<P>, |shared| [&**shared]);

@@ -4,13 +4,13 @@ use candle_core::Tensor;
 use highwater::adapter::CallId;
 use std::ops::Range;
 
-/// Consecutive operations with one owner.
+/// Consecutive operations that one call of a scope owns.
 pub(crate) struct Run {
     pub(crate) owner: Option<CallId>,
-    /// In [`Plan::roots`]. A depth-first walk from these, in order, visits the run's operations as
+    /// A range of [`Plan::roots`]. A depth-first walk from these, in order, visits the run's operations as
     /// candle's own walk does, given that the earlier runs have been visited.
     pub(crate) roots: Range<usize>,
-    /// In [`Plan::weights`]: those whose gradient exists once this run has gone backward.
+    /// The range of [`Plan::weights`] whose gradient exists once this run has gone backward.
     pub(crate) weights: Range<usize>,
 }
 
@@ -33,20 +33,22 @@ fn came_from(node: &Tensor, parent: &Tensor) -> bool {
 }
 
 impl<'a> Plan<'a> {
+    /// `nodes` are the reverse of the loss's `sorted_nodes`, which is the order of candle's walk.
     pub(crate) fn new(
-        loss: &'a Tensor,
+        nodes: &[&'a Tensor],
         mut owner_of: impl FnMut(&Tensor) -> Option<CallId>,
         is_weight: impl Fn(&Tensor) -> bool,
     ) -> Self {
         let mut plan = Self::default();
-        // Visited nodes whose parent is still to come; from `fresh` on, they are in this run.
+        // The visited nodes whose parent is still to come, and whether each is a weight. Those from
+        // the index `fresh` on are in the current run.
         let mut waiting: Vec<(&Tensor, bool)> = Vec::new();
         let mut fresh = 0;
         let mut current = None;
-        for node in loss.sorted_nodes().into_iter().rev() {
+        for &node in nodes {
             // A weight's place in the order changes no sum, so it needs no link.
             if is_weight(node) {
-                // An offloaded weight has an operand of its own, which is nobody's business.
+                // An offloaded weight has an operand of its own, which is left out of the plan.
                 waiting.pop_if(|(child, _)| came_from(child, node));
                 waiting.push((node, true));
                 continue;

@@ -3,7 +3,10 @@
 use crate::driver::{self, Entered, Visit};
 use crate::tape::OpenCall;
 use candle_core::{Error, Module, ModuleT, Result, Tensor};
+use highwater::adapter::enter_scope_at;
 use highwater::{Guard, Phase};
+use std::fmt::{self, Debug, Display};
+use std::panic::Location;
 
 /// Runs `f` as a named scope. What it computes is measured now, and again under the same path when
 /// [`backward`](crate::backward) comes to it.
@@ -24,41 +27,93 @@ use highwater::{Guard, Phase};
 ///
 /// # Errors
 ///
-/// Those of `f`, and with an [offloaded](crate::Offload) model those of fetching its weights.
+/// It returns the errors of `f`, and with an [offloaded](crate::Offload) model those of fetching
+/// its weights. For another type of error, use [`try_scope`].
 #[inline]
 #[track_caller]
 pub fn scope<T>(name: &str, f: impl FnOnce() -> Result<T>) -> Result<T> {
+    scope_at(name, Location::caller(), f)
+}
+
+/// Like [`scope`], for any error that candle's converts to, such as `anyhow::Error`.
+///
+/// ```
+/// use candle_core::{Device, Tensor};
+/// use highwater_candle as hw;
+///
+/// fn scaled(factor: &str) -> Result<Tensor, Box<dyn std::error::Error>> {
+///     hw::try_scope("scale", || Ok(Tensor::new(factor.parse::<f32>()?, &Device::Cpu)?))
+/// }
+/// assert!(scaled("2").is_ok() && scaled("two").is_err());
+/// ```
+///
+/// # Errors
+///
+/// It returns the same errors as `scope`.
+#[inline]
+#[track_caller]
+pub fn try_scope<T, E>(
+    name: &str,
+    f: impl FnOnce() -> std::result::Result<T, E>,
+) -> std::result::Result<T, E>
+where
+    E: From<Error> + Display + Debug,
+{
+    run(name, Location::caller(), f, |_, error| error)
+}
+
+#[inline]
+fn scope_at<T>(name: &str, source: Source, f: impl FnOnce() -> Result<T>) -> Result<T> {
+    run(name, source, f, |entered, error| entered.explain(error))
+}
+
+/// `explain` lets the driver add its advice to an error.
+#[inline]
+fn run<T, E: From<Error> + Display + Debug>(
+    name: &str,
+    source: Source,
+    f: impl FnOnce() -> std::result::Result<T, E>,
+    explain: fn(&Entered, E) -> E,
+) -> std::result::Result<T, E> {
     if !highwater::is_active() && !driver::is_installed() {
         return f();
     }
-    let mut open = Open::new(name);
-    let result = open.drive(name).and_then(|()| f());
-    result.map_err(|error| open.fail(error))
+    let mut open = OpenScope::new(name, &SourceLine(source));
+    let result = open.hook(name).map_err(E::from).and_then(|()| f());
+    result.map_err(|error| open.fail(error, explain))
 }
 
-/// A running scope. The fields close in this order.
-struct Open {
+/// The place in the user's program that opens a scope.
+type Source = &'static Location<'static>;
+
+struct SourceLine(Source);
+
+impl Display for SourceLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.0.file(), self.0.line())
+    }
+}
+
+/// A scope that is running forward. The fields close in this order.
+struct OpenScope {
     call: Option<OpenCall>,
     entered: Option<Entered>,
     guard: Guard,
 }
 
-impl Open {
-    #[track_caller]
-    fn new(name: &str) -> Self {
+impl OpenScope {
+    fn new(name: &str, source: &dyn Display) -> Self {
         highwater::imply_phase(Phase::Forward);
         Self {
             call: None,
             entered: None,
-            guard: highwater::enter_scope(name),
+            guard: enter_scope_at(name, source),
         }
     }
 
-    fn drive(&mut self, name: &str) -> Result<()> {
-        let visit = match highwater::current_phase() {
-            Some(Phase::Eval | Phase::Optimizer) => Visit::Eval,
-            _ => Visit::Forward,
-        };
+    /// Tells the driver of the scope, and notes it on the tape for the backward pass.
+    fn hook(&mut self, name: &str) -> Result<()> {
+        let visit = Visit::in_phase(highwater::current_phase());
         let mut site = None;
         if let Some(current) = driver::current() {
             let id = current.driver.borrow_mut().site(name);
@@ -71,9 +126,9 @@ impl Open {
         Ok(())
     }
 
-    fn fail(self, error: Error) -> Error {
+    fn fail<E: Display + Debug>(self, error: E, explain: fn(&Entered, E) -> E) -> E {
         let error = match self.entered {
-            Some(entered) => entered.explain(error),
+            Some(entered) => explain(&entered, error),
             None => error,
         };
         drop(self.call);
@@ -96,16 +151,19 @@ impl Open {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Scoped<M> {
-    // No `Deref`: through it, a module's own `forward` would run outside the scope.
+    // There is no `Deref`, since through it a module's own `forward` would run outside the scope.
     name: String,
+    source: Source,
     module: M,
 }
 
 impl<M> Scoped<M> {
-    /// Wraps `module`.
+    /// Wraps `module`. Reports give the line of this call as the scope's source.
+    #[track_caller]
     pub fn new(name: impl Into<String>, module: M) -> Self {
         Self {
             name: name.into(),
+            source: Location::caller(),
             module,
         }
     }
@@ -129,17 +187,19 @@ impl<M> Scoped<M> {
     ///
     /// # Errors
     ///
-    /// Those of the module.
+    /// It returns the errors of the module.
     pub fn forward_t(&self, input: &Tensor, train: bool) -> Result<Tensor>
     where
         M: ModuleT,
     {
-        scope(&self.name, || self.module.forward_t(input, train))
+        scope_at(&self.name, self.source, || {
+            self.module.forward_t(input, train)
+        })
     }
 }
 
 impl<M: Module> Module for Scoped<M> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        scope(&self.name, || self.module.forward(input))
+        scope_at(&self.name, self.source, || self.module.forward(input))
     }
 }

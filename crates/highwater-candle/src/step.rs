@@ -3,6 +3,7 @@
 use crate::driver::{self, Begun};
 use crate::tape::{self, Hold};
 use highwater::Phase;
+use highwater::adapter::{Framework, set_framework};
 use std::fmt::{Debug, Display};
 
 /// Runs `f` as one training step. It is in the forward phase until it calls
@@ -12,19 +13,20 @@ use std::fmt::{Debug, Display};
 ///
 /// # Errors
 ///
-/// Those of `f`. A step that fails isn't counted as finished.
+/// It returns the errors of `f`. A step that fails isn't counted as finished.
 pub fn step<T, E>(f: impl FnOnce() -> Result<T, E>) -> Result<T, E>
 where
     E: From<candle_core::Error> + Display + Debug,
 {
+    set_framework(Framework::Candle);
     highwater::step(|| {
         let _hold = Hold::Step.begin();
         let begun = Begun::new(|driver| driver.begin_step())?;
         highwater::imply_phase(Phase::Forward);
-        let (calls, passes) = tape::counts();
+        let before = tape::counts();
         let outcome = f()?;
         let after = tape::counts();
-        if after.0 > calls && after.1 == passes {
+        if after.calls > before.calls && after.backward_passes == before.backward_passes {
             highwater::warn(
                 "backward_unhooked",
                 "a step ran scopes but not `highwater_candle::backward`, so no backward pass or \
@@ -43,15 +45,30 @@ where
 ///
 /// # Errors
 ///
-/// Those of `f`.
+/// It returns the errors of `f`. For another type of error, use [`try_optimize`].
 pub fn optimize<T>(f: impl FnOnce() -> candle_core::Result<T>) -> candle_core::Result<T> {
+    try_optimize(f)
+}
+
+/// Like [`optimize`], for any error that candle's converts to, such as `anyhow::Error`.
+///
+/// # Errors
+///
+/// It returns the errors of `f`.
+pub fn try_optimize<T, E>(f: impl FnOnce() -> Result<T, E>) -> Result<T, E>
+where
+    E: From<candle_core::Error> + Display + Debug,
+{
     highwater::phase(Phase::Optimizer, || {
         driver::tell(|driver| driver.begin_optimizer())?;
         f()
     })
 }
 
-/// Runs `f` as evaluation, inside a step or between steps. Its scopes expect no backward pass.
+/// Measures `f` as evaluation, inside a step or between steps. Its scopes expect no backward pass.
+///
+/// This is not `no_grad`: a model that is built from variables still keeps its whole graph. To
+/// evaluate without a graph, build the model a second time from [`detached`](crate::detached).
 ///
 /// ```
 /// use candle_core::{Device, Tensor};
@@ -65,7 +82,8 @@ pub fn optimize<T>(f: impl FnOnce() -> candle_core::Result<T>) -> candle_core::R
 ///
 /// # Errors
 ///
-/// Those of `f`.
+/// It returns the errors of `f`.
 pub fn evaluate<T, E: Display + Debug>(f: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    set_framework(Framework::Candle);
     highwater::phase(Phase::Eval, f)
 }

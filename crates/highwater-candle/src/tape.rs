@@ -4,52 +4,25 @@
 //! all that the forward pass has to note.
 
 use crate::driver::SiteId;
-use candle_core::{DType, Device, Tensor, TensorId, Var};
+use crate::{counter, unreached};
+use candle_core::Tensor;
 use highwater::ScopeId;
-use highwater::adapter::{CallId, uncounted};
+use highwater::adapter::CallId;
 use std::cell::{Cell, RefCell};
-use std::hash::{Hash, Hasher};
 
 /// Each call keeps its site in a driver, with the serial of the driver that knows the site.
 pub(crate) type Tape = highwater::adapter::Tape<Option<(u64, SiteId)>>;
 
 thread_local! {
     static TAPE: RefCell<Tape> = RefCell::default();
-    /// The backward passes that have begun.
+    /// How many backward passes have begun.
     static PASSES: Cell<u64> = const { Cell::new(0) };
-    static SCALAR: Option<Var> = Var::zeros((), DType::U8, &Device::Cpu).ok();
 }
 
 /// Lends this thread's tape. `f` must not run the user's code.
+#[inline]
 pub(crate) fn with<R>(f: impl FnOnce(&mut Tape) -> R) -> R {
     TAPE.with_borrow_mut(f)
-}
-
-/// The counter's value for this tensor, which `TensorId` gives only to a hasher.
-pub(crate) fn number(id: TensorId) -> u64 {
-    struct Capture(usize);
-
-    impl Hasher for Capture {
-        fn finish(&self) -> u64 {
-            self.0 as u64
-        }
-
-        fn write(&mut self, _: &[u8]) {}
-
-        fn write_usize(&mut self, number: usize) {
-            self.0 = number;
-        }
-    }
-
-    let mut capture = Capture(0);
-    id.hash(&mut capture);
-    capture.finish()
-}
-
-/// The counter's value now. A view of a scalar is the cheapest tensor to make.
-fn counter() -> u64 {
-    let view = |scalar: &Option<Var>| Some(number(scalar.as_ref()?.detach().id()));
-    uncounted(|| SCALAR.with(view)).unwrap_or(0)
 }
 
 /// A call that is open on the tape.
@@ -58,13 +31,13 @@ pub(crate) struct OpenCall(CallId);
 impl OpenCall {
     /// Returns `None` if the tape is full.
     pub(crate) fn new(scope: Option<ScopeId>, site: Option<(u64, SiteId)>) -> Option<Self> {
-        with(|tape| tape.open(counter(), scope, site)).map(Self)
+        with(|tape| tape.open(counter::now(), scope, site)).map(Self)
     }
 }
 
 impl Drop for OpenCall {
     fn drop(&mut self) {
-        with(|tape| tape.close(self.0, counter()));
+        with(|tape| tape.close(self.0, counter::now()));
     }
 }
 
@@ -73,7 +46,7 @@ pub(crate) fn owners(tape: &Tape) -> impl FnMut(&Tensor) -> Option<CallId> {
     // Neighbours in the graph mostly share their owner.
     let (mut owner, mut numbers) = (None, 0..0);
     move |tensor| {
-        let number = number(tensor.id());
+        let number = counter::number(tensor.id());
         if !numbers.contains(&number) {
             (owner, numbers) = tape.owner_and_range(number);
         }
@@ -81,15 +54,24 @@ pub(crate) fn owners(tape: &Tape) -> impl FnMut(&Tensor) -> Option<CallId> {
     }
 }
 
-/// The calls and the backward passes so far. While the tape is held, they only rise.
-pub(crate) fn counts() -> (usize, u64) {
-    (with(|tape| tape.call_count()), PASSES.get())
+/// How much this thread has done so far. While the tape is held, both numbers only rise.
+pub(crate) struct Counts {
+    pub(crate) calls: usize,
+    pub(crate) backward_passes: u64,
 }
 
-/// Keeps the tape's calls while it lives. The last one to go checks that backward reached them.
+pub(crate) fn counts() -> Counts {
+    Counts {
+        calls: with(|tape| tape.call_count()),
+        backward_passes: PASSES.get(),
+    }
+}
+
+/// Keeps the tape's calls while it lives. When the last hold ends, it checks that a backward pass
+/// has reached them.
 pub(crate) enum Hold {
     Step,
-    /// Outside a step another loss may still share this forward pass, so the calls stay.
+    /// Outside a step another loss may still share this forward pass, so the calls stay on the tape.
     Backward,
 }
 
@@ -108,18 +90,6 @@ impl Drop for Hold {
         if matches!(self, Self::Step) {
             with(Tape::forget_ended);
         }
-        let Some(last) = missed.last() else { return };
-        highwater::warn(
-            "backward_unreached",
-            format_args!(
-                "the backward pass didn't reach {} scope(s) that ran forward, the last of them \
-                 {:?}, so their weights get no gradient. That is expected of frozen layers and \
-                 unused outputs. Otherwise look for `detach` or one of candle's fused operations \
-                 (LayerNorm, RmsNorm, softmax_last_dim), which have no backward: use the `_slow` \
-                 functions in candle_nn::ops, or `softmax`",
-                missed.len(),
-                last.path().unwrap_or_default(),
-            ),
-        );
+        unreached::check(&missed);
     }
 }

@@ -31,3 +31,21 @@ fn model_data_still_equals_the_tensors() -> Result<()> {
         hw::optimize(|| optimizer.step(&gradients))
     })
 }
+
+#[test]
+fn named_memory_is_what_was_named_last() -> Result<()> {
+    let tracker = Tracker::builder()
+        .device(DeviceId::Cpu)
+        .publish(false)
+        .build();
+    let _attached = tracker.attach();
+    for rows in 1..4 {
+        let cache = Tensor::ones((rows, 256), DType::F32, &Device::Cpu)?;
+        hw::name("KV cache", &[&cache, &cache.t()?]);
+        assert_eq!(
+            tracker.status().devices[0].model[Kind::Other],
+            1024 * rows as u64
+        );
+    }
+    Ok(())
+}

@@ -3,6 +3,7 @@
 mod absent_weights_are_errors;
 mod backward_is_attributed;
 mod checkpoints_resume;
+mod cures_save_memory;
 mod dry_run_predicts;
 mod failures_are_located;
 mod gradients_are_clipped;
@@ -10,8 +11,10 @@ mod model;
 mod model_data_is_exact;
 mod moves;
 mod offload_trains_alike;
+mod optimizers_are_watched;
 mod results_are_unchanged;
 mod unusual_training_is_alike;
+mod weights_count_while_they_live;
 
 use highwater::probe::CountingAllocator;
 use highwater::status::DeviceStatus;

@@ -15,9 +15,10 @@ pub fn step(
     let start = Instant::now();
     hw::step(|| {
         let loss = model.loss(&batch.inputs, &batch.targets)?;
-        let gradients = hw::backward(&loss)?;
+        let value = loss.detach();
+        let gradients = hw::backward_and_free(loss)?;
         hw::optimize(|| update(&gradients))?;
-        loss.to_scalar::<f32>()
+        value.to_scalar::<f32>()
     })?;
     Ok(start.elapsed().as_secs_f64() * 1e3)
 }

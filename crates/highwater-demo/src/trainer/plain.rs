@@ -31,9 +31,11 @@ pub fn run_steps(
             let batch = job.next_batch()?;
             let loss = model.loss(&batch.inputs, &batch.targets)?;
             job.inject_fault()?;
-            let gradients = hw::backward(&loss)?;
+            // The loss holds all activations, so only a detached copy lives through the optimizer.
+            let value = loss.detach();
+            let gradients = hw::backward_and_free(loss)?;
             hw::optimize(|| update(&gradients))?;
-            loss.to_scalar::<f32>()
+            value.to_scalar::<f32>()
         })?;
         job.finish_step(loss);
         if job.is_due_for_evaluation() {
