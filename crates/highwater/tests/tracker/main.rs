@@ -12,4 +12,5 @@ mod publishing_survives;
 mod recordings_are_whole;
 mod recordings_cover_the_run;
 mod spans_carry_the_gauges;
+mod the_peak_is_the_runs;
 mod threads_share_a_device;
