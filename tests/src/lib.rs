@@ -42,7 +42,9 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// Keeps the README's example compiling.
+/// Keeps the manual's examples compiling.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
-struct Readme;
+#[doc = include_str!("../../docs/instrumenting.md")]
+#[doc = include_str!("../../docs/monitors.md")]
+struct Manual;

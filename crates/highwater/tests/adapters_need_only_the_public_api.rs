@@ -31,13 +31,23 @@ impl Probe for Counts {
 }
 
 /// A block's size is its address too.
-struct Arena(DeviceId, Counts, BlockEvents, #[allow(dead_code)] RwLockReadGuard<'static, ()>);
+struct Arena(
+    DeviceId,
+    Counts,
+    BlockEvents,
+    #[allow(dead_code)] RwLockReadGuard<'static, ()>,
+);
 
 impl Arena {
     fn new(ordinal: u32) -> Self {
         let beside_others = DISCOVERY.read().unwrap();
         let (device, counts) = (DeviceId::Cuda(ordinal), Counts::default());
-        Self(device, counts.clone(), register_probe(device, counts), beside_others)
+        Self(
+            device,
+            counts.clone(),
+            register_probe(device, counts),
+            beside_others,
+        )
     }
 
     fn tracker(&self) -> Tracker {
@@ -45,7 +55,8 @@ impl Arena {
     }
 
     fn allocate(&self, bytes: u64) {
-        self.2.allocated_at(bytes, bytes, || Some(format!("model.py:{bytes}")));
+        self.2
+            .allocated_at(bytes, bytes, || Some(format!("model.py:{bytes}")));
         let (used, high) = &mut *self.1.0.lock().unwrap();
         *used += bytes;
         *high = (*high).max(*used);
@@ -85,7 +96,10 @@ fn two_trackers_share_a_registered_probe_and_both_see_each_peak() {
 fn a_probe_leaves_the_other_devices_to_be_found() {
     let _alone = DISCOVERY.write().unwrap();
     let own = DeviceId::Cuda(20);
-    let tracker = Tracker::builder().probe(own, Counts::default()).publish(false).build();
+    let tracker = Tracker::builder()
+        .probe(own, Counts::default())
+        .publish(false)
+        .build();
     let later = DeviceId::Cuda(2);
     register_probe(later, Counts::default());
     let status = tracker.status();
@@ -99,7 +113,9 @@ fn measuring_goes_by_the_probe_whatever_its_name() {
     let tracker = arena.tracker();
     let _attached = tracker.attach();
     let mut state = ModelData::new(arena.0, Kind::Optimizer);
-    state.measure(4, || Ok::<_, ()>(arena.allocate(40))).unwrap();
+    state
+        .measure(4, || Ok::<_, ()>(arena.allocate(40)))
+        .unwrap();
     assert_eq!(state.bytes(), 40);
 }
 
@@ -108,7 +124,9 @@ fn origins_sum_to_the_peak_and_blocks_have_their_sources() {
     let arena = Arena::new(4);
     let tracker = arena.tracker();
     let _attached = tracker.attach();
-    [1000, 30].map(|bytes| arena.allocate(bytes));
+    [1000, 30]
+        .into_iter()
+        .for_each(|bytes| arena.allocate(bytes));
     assert!(arena.block(1000).mark(Kind::Parameters));
     drop((enter_step(), arena.allocate(20)));
     arena.allocate(7);
@@ -122,7 +140,7 @@ fn origins_sum_to_the_peak_and_blocks_have_their_sources() {
         arena.allocate(90);
         gradients.add(90);
         arena.allocate(500);
-        [500, 400].map(|bytes| arena.free(bytes));
+        [500, 400].into_iter().for_each(|bytes| arena.free(bytes));
         gradients.keep();
     };
     std::thread::scope(|threads| drop(threads.spawn(engine)));
@@ -130,11 +148,26 @@ fn origins_sum_to_the_peak_and_blocks_have_their_sources() {
 
     let worst = main_device(&tracker).worst.unwrap();
     assert_eq!((worst.allocated, worst.model.total()), (2047, 1090));
-    assert_eq!((worst.location.scope.as_str(), worst.location.phase), ("attn", Phase::Backward));
+    assert_eq!(
+        (worst.location.scope.as_str(), worst.location.phase),
+        ("attn", Phase::Backward)
+    );
     use Origin::*;
-    let expected = [(Setup, 30), (Forward, 400), (Backward, 500), (Other, 7), (Earlier, 20)];
-    assert_eq!((parts(worst.origins), worst.origins_estimated), (expected.into(), false));
-    assert_eq!((worst.blocks[0].bytes, worst.blocks[0].source.as_deref()), (500, Some("model.py:500")));
+    let expected = [
+        (Setup, 30),
+        (Forward, 400),
+        (Backward, 500),
+        (Other, 7),
+        (Earlier, 20),
+    ];
+    assert_eq!(
+        (parts(worst.origins), worst.origins_estimated),
+        (expected.into(), false)
+    );
+    assert_eq!(
+        (worst.blocks[0].bytes, worst.blocks[0].source.as_deref()),
+        (500, Some("model.py:500"))
+    );
 }
 
 #[test]
@@ -152,7 +185,10 @@ fn a_marked_block_counts_until_it_is_freed() {
     assert!(arena.block(60).mark_named("KV cache"));
     let device = main_device(&tracker);
     assert_eq!((device.model.total(), device.model[Kind::Other]), (60, 60));
-    assert_eq!((device.named[0].name.as_str(), device.named[0].bytes), ("KV cache", 60));
+    assert_eq!(
+        (device.named[0].name.as_str(), device.named[0].bytes),
+        ("KV cache", 60)
+    );
     assert!(arena.block(60).unmark());
     assert_eq!(main_device(&tracker).non_model(), Some(60));
 }
@@ -171,7 +207,10 @@ fn a_refusal_gives_the_error_its_size_and_line() {
     };
     tracker.run(job).unwrap_err();
     assert_eq!(tracker.status().exit.unwrap().requested_bytes, Some(8000));
-    assert_eq!(main_device(&tracker).failure.unwrap().source.as_deref(), Some("model.py:9"));
+    assert_eq!(
+        main_device(&tracker).failure.unwrap().source.as_deref(),
+        Some("model.py:9")
+    );
 }
 
 #[test]

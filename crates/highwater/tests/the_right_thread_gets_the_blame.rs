@@ -52,7 +52,11 @@ fn peak(device: &DeviceStatus) -> (&str, u64) {
 fn a_loader_is_not_named_for_a_layers_memory() {
     static TURN: Barrier = Barrier::new(2);
     let status = run(|| {
-        let load = || scope("load_batch", || Done::Ok(drop((memory(1), TURN.wait(), TURN.wait()))));
+        let load = || {
+            scope("load_batch", || {
+                Done::Ok(drop((memory(1), TURN.wait(), TURN.wait())))
+            })
+        };
         let loader = spawn(move || (TURN.wait(), load(), TURN.wait()).1);
         forward(|| {
             scope("attn", || {
@@ -66,7 +70,13 @@ fn a_loader_is_not_named_for_a_layers_memory() {
     });
     let device = &status.devices[0];
     assert_eq!(peak(device), ("attn", 1001));
-    assert_eq!(rows(device), [("attn", Phase::Forward, 1001), ("load_batch", Phase::Other, 1)]);
+    assert_eq!(
+        rows(device),
+        [
+            ("attn", Phase::Forward, 1001),
+            ("load_batch", Phase::Other, 1)
+        ]
+    );
     assert!(device.scope("load_batch", Phase::Other).unwrap().estimate);
     assert!(!device.scope("attn", Phase::Forward).unwrap().estimate);
     assert_eq!(device.phases.len(), 1, "the loader makes up no phase");
@@ -75,7 +85,11 @@ fn a_loader_is_not_named_for_a_layers_memory() {
 fn a_layer_that_overlaps_another_threads_memory_is_an_estimate() {
     let load = || drop(spawn(|| drop(memory(2000))).join());
     let status = run(|| forward(|| scope("attn", || Ok(load())).and(temporary("mlp", 3))));
-    let estimates: Vec<_> = status.devices[0].scopes.iter().map(|row| row.estimate).collect();
+    let estimates: Vec<_> = status.devices[0]
+        .scopes
+        .iter()
+        .map(|row| row.estimate)
+        .collect();
     assert_eq!(estimates, [true, false]);
 }
 
@@ -84,15 +98,24 @@ fn workers_inherit_the_layer_and_the_phase() {
     let status = run(|| {
         forward(|| {
             scope("blocks.0", || pool.install(|| temporary("head", 10)))?;
-            scope("blocks.1", || spawn(|| temporary("head", 100)).join().unwrap())?;
+            scope("blocks.1", || {
+                spawn(|| temporary("head", 100)).join().unwrap()
+            })?;
             // While it waits in one task, a pool's thread runs another.
             let stolen = || scope("expert3", || temporary("up", 5));
             scope("moe", || pool.install(|| scope("expert0", stolen)))
         })
     });
-    let paths: Vec<_> = rows(&status.devices[0]).iter().map(|row| (row.0, row.1)).collect();
-    let expected = "blocks.0 blocks.0.head blocks.1 blocks.1.head moe moe.expert0 moe.expert3 moe.expert3.up";
-    let expected: Vec<_> = expected.split(' ').map(|path| (path, Phase::Forward)).collect();
+    let paths: Vec<_> = rows(&status.devices[0])
+        .iter()
+        .map(|row| (row.0, row.1))
+        .collect();
+    let expected =
+        "blocks.0 blocks.0.head blocks.1 blocks.1.head moe moe.expert0 moe.expert3 moe.expert3.up";
+    let expected: Vec<_> = expected
+        .split(' ')
+        .map(|path| (path, Phase::Forward))
+        .collect();
     assert_eq!(paths, expected);
     assert_eq!(peak(&status.devices[0]), ("blocks.1", 100));
 }
@@ -121,10 +144,15 @@ fn another_tasks_guard_never_ends_a_step() {
         let _step = highwater::enter_step();
         temporary("embed", 10)?;
         drop(upload);
+        let _next_upload = highwater::enter_scope("upload");
         temporary("attn", 500)
     });
-    assert_eq!(status.devices[0].last_step.as_ref().unwrap().peak / MIB, 500);
-    assert_eq!(status.problems["guard_order"], 1);
+    assert_eq!(
+        status.devices[0].last_step.as_ref().unwrap().peak / MIB,
+        500
+    );
+    assert_eq!(peak(&status.devices[0]), ("attn", 500));
+    assert_eq!(status.problems["guard_order"], 2);
 }
 
 async fn yield_once() {
@@ -158,13 +186,20 @@ fn futures_are_measured_apart_and_may_change_threads() {
         })));
         assert!(poll(upload.as_mut()).is_pending() && poll(train.as_mut()).is_pending());
         assert_eq!(highwater::current_phase(), None);
-        assert_eq!(spawn(move || poll(train.as_mut())).join().unwrap(), Poll::Ready(Ok(())));
+        assert_eq!(
+            spawn(move || poll(train.as_mut())).join().unwrap(),
+            Poll::Ready(Ok(()))
+        );
         assert!(poll(upload).is_ready());
         Ok(())
     });
     let device = &status.devices[0];
     assert_eq!((status.steps, peak(device)), (1, ("attn", 500)));
-    let expected = [("attn", Phase::Forward, 500), ("embed", Phase::Forward, 10), ("upload", Phase::Other, 0)];
+    let expected = [
+        ("attn", Phase::Forward, 500),
+        ("embed", Phase::Forward, 10),
+        ("upload", Phase::Other, 0),
+    ];
     assert_eq!(rows(device), expected);
     assert!(status.problems.values().all(|&count| count == 0));
 }
@@ -175,13 +210,18 @@ fn a_futures_error_names_its_scope_and_a_dropped_step_has_failed() {
         let waiting = future::step(async { Ok(yield_once().await) });
         assert!(poll(pin!(waiting)).is_pending());
         let failing = future::step(future::scope("attn", async { Err("bad shape".to_owned()) }));
-        let Poll::Ready(result) = poll(pin!(failing)) else { panic!("it never waits") };
+        let Poll::Ready(result) = poll(pin!(failing)) else {
+            panic!("it never waits")
+        };
         result
     };
     tracker.run(job).unwrap_err();
     let status = tracker.status();
     let exit = status.exit.unwrap();
-    assert_eq!((exit.location.unwrap().scope.as_str(), exit.step), ("attn", Some(1)));
+    assert_eq!(
+        (exit.location.unwrap().scope.as_str(), exit.step),
+        ("attn", Some(1))
+    );
     assert_eq!((status.steps, status.failed_steps), (0, 2));
 }
 
@@ -191,7 +231,11 @@ fn the_training_thread_is_seen_among_many_and_a_polling_one_is_no_activity() {
         let pool = ThreadPoolBuilder::new().num_threads(70).build().unwrap();
         pool.broadcast(|_| temporary("tokenize", 1));
         let (ask, asked) = mpsc::channel::<mpsc::Sender<()>>();
-        let poller = move || asked.iter().for_each(|done| drop((temporary("poll", 1), done)));
+        let poller = move || {
+            asked
+                .iter()
+                .for_each(|done| drop((temporary("poll", 1), done)))
+        };
         spawn(poller);
         let train = move || {
             let activity = || tracker.status().last_activity_at;
@@ -204,8 +248,20 @@ fn the_training_thread_is_seen_among_many_and_a_polling_one_is_no_activity() {
                 ask.send(done).unwrap();
                 wait.recv().unwrap_err();
                 assert_eq!(activity(), before);
-                let waiting = || scope("load", || Done::Ok(assert_eq!(tracker.status().running.unwrap().phase, Phase::Eval)));
-                std::thread::scope(|threads| threads.spawn(|| (tracker.attach(), waiting()).1).join().unwrap())
+                let waiting = || {
+                    scope("load", || {
+                        Done::Ok(assert_eq!(
+                            tracker.status().running.unwrap().phase,
+                            Phase::Eval
+                        ))
+                    })
+                };
+                std::thread::scope(|threads| {
+                    threads
+                        .spawn(|| (tracker.attach(), waiting()).1)
+                        .join()
+                        .unwrap()
+                })
             })
         };
         spawn(train).join().unwrap()

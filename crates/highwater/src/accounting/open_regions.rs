@@ -244,13 +244,13 @@ impl OpenRegions {
             is_estimate: region.began_beside_others
                 || self.switches(region.info.role) != region.switches_before,
         };
-        if let Some(total) = unrelated_bytes.filter(|_| figures.is_estimate) {
+        if let Some(total) = unrelated_bytes {
             let unrelated = total.saturating_sub(region.unrelated_bytes_before);
             match region.info.role {
                 // What unrelated threads didn't allocate is the training loop's.
-                Role::Unrelated => figures.cap(unrelated),
+                Role::Unrelated if figures.is_estimate => figures.cap(unrelated),
                 Role::Leader => figures.is_estimate = unrelated > figures.growth / 20,
-                Role::Deputy | Role::Worker => {}
+                _ => {}
             }
         }
         figures

@@ -255,13 +255,15 @@ impl Origins {
         // Model data that was booked long after its allocation is still among the older origins.
         let excess = origins.total().saturating_sub(non_model);
         take(&mut origins, excess, NEWEST_FIRST.into_iter().rev());
+        let smallest = level.allocated / 100;
         origins[Origin::Unknown] = non_model - origins.total();
         Breakdown {
             origins,
             is_estimate: false,
             counts: listing.counts,
             // A block that is larger than its whole origin must be model data.
-            largest: (listing.largest).map(|block| block.filter(|b| b.bytes <= origins[b.origin])),
+            largest: (listing.largest)
+                .map(|block| block.filter(|b| (smallest..=origins[b.origin]).contains(&b.bytes))),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! What each scope and phase did on one device. Rows are gathered during a step, and shown after it.
 
-use super::position::Position;
+use super::position::{Position, ROOT, UNSCOPED};
 use highwater_status::Phase;
+use highwater_status::recording::Region;
 
 /// What one region did, or several visits of it together.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,6 +54,45 @@ impl Figures {
     }
 }
 
+pub(crate) fn unscoped(phase: Phase) -> Position {
+    Position {
+        scope: UNSCOPED,
+        phase,
+    }
+}
+
+/// The rows that a region counts toward.
+#[inline]
+pub(crate) fn rows_of(
+    kind: Region,
+    position: Position,
+    figures: Figures,
+) -> impl Iterator<Item = (Position, Figures)> {
+    let whole = (kind != Region::Step).then(|| match kind {
+        Region::Scope => position,
+        _ => Position {
+            scope: ROOT,
+            ..position
+        },
+    });
+    let second = match kind {
+        // Nobody has to open the phase `other`: its scopes make it up, unless they ran beside others.
+        Region::Scope => (position.phase == Phase::Other && !figures.is_estimate).then_some((
+            Position {
+                scope: ROOT,
+                ..position
+            },
+            figures,
+        )),
+        _ => (figures.own_growth > 0 || figures.own_retained != 0)
+            .then(|| (unscoped(position.phase), figures.own_share())),
+    };
+    whole
+        .map(|position| (position, figures))
+        .into_iter()
+        .chain(second)
+}
+
 /// A copy of one row. A phase's row has the scope `ROOT`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
@@ -100,20 +140,41 @@ pub(crate) struct Rows {
 
 impl Rows {
     #[inline]
-    pub fn add(&mut self, position: Position, visit: Figures, is_in_step: bool) {
+    pub fn add(&mut self, position: Position, visit: &Figures, is_in_step: bool) {
+        let index = self.index_of(position);
+        match &mut self.entries[index as usize].gathering {
+            Some(sum) => sum.merge(visit, is_in_step),
+            first => {
+                *first = Some(*visit);
+                self.gathering.push(index);
+            }
+        }
+    }
+
+    /// Adds a visit that failed outside steps. The stretch has it, but the gauges never show it.
+    pub fn add_unshown(&mut self, position: Position, visit: &Figures) {
+        let index = self.index_of(position);
+        self.keep_for_stretch(index, visit);
+    }
+
+    fn keep_for_stretch(&mut self, index: u32, visit: &Figures) {
+        match &mut self.entries[index as usize].earlier_in_stretch {
+            Some(earlier) => earlier.merge(visit, false),
+            first => {
+                *first = Some(*visit);
+                self.earlier_in_stretch.push(index);
+            }
+        }
+    }
+
+    #[inline]
+    fn index_of(&mut self, position: Position) -> u32 {
         // `UNSCOPED` wraps around to the first slots.
         let slot =
             position.scope.wrapping_add(1) as usize * Phase::ALL.len() + position.phase as usize;
-        let index = match self.index.get(slot) {
+        match self.index.get(slot) {
             Some(&index) if index > 0 => index - 1,
             _ => self.insert(slot, position),
-        };
-        match &mut self.entries[index as usize].gathering {
-            Some(sum) => sum.merge(&visit, is_in_step),
-            first => {
-                *first = Some(visit);
-                self.gathering.push(index);
-            }
         }
     }
 
@@ -141,14 +202,10 @@ impl Rows {
     /// Shows what has been gathered outside steps.
     #[inline]
     pub fn show_outside(&mut self) {
-        for &index in &self.gathering {
-            let entry = &mut self.entries[index as usize];
-            match (&mut entry.earlier_in_stretch, &entry.gathering) {
-                (Some(earlier), Some(new)) => earlier.merge(new, false),
-                (earlier, new) => {
-                    *earlier = *new;
-                    self.earlier_in_stretch.push(index);
-                }
+        for place in 0..self.gathering.len() {
+            let index = self.gathering[place];
+            if let Some(visits) = self.entries[index as usize].gathering {
+                self.keep_for_stretch(index, &visits);
             }
         }
         self.show(Until::Replaced);

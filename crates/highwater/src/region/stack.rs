@@ -21,6 +21,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 const MAX_DEPTH: u16 = 256;
 /// A key's low bits count the stack's regions, and wrap. The high ones are the stack's number.
 const COUNT_BITS: u32 = 32;
+/// The most scopes that a stack remembers as other tasks'.
+const MAX_FOREIGN: usize = 16;
 
 /// What a thread's outermost scopes belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +49,8 @@ pub(crate) struct Stack {
     number: u32,
     count: u32,
     has_stepped: bool,
+    /// The paths of scopes whose guards have turned out to be another task's.
+    foreign: Vec<String>,
     /// How many more outermost regions look for GPUs first.
     looks_left: u8,
 }
@@ -64,6 +68,7 @@ impl Stack {
             number: (STACKS.fetch_add(1, Relaxed) % u64::from(u32::MAX)) as u32 + 1,
             count: 0,
             has_stepped: false,
+            foreign: Vec::new(),
             looks_left: 4,
         }
     }
@@ -175,10 +180,40 @@ impl Stack {
     /// Enters the scope `name`, which the program opens at `source`.
     #[inline]
     pub fn enter_named(&mut self, name: &str, source: &dyn Display) -> Option<NonZeroU64> {
+        if self.foreign.iter().any(|foreign| foreign == name) {
+            return self.enter_foreign(name, source);
+        }
         let mut outer = self.deeper()?;
         if self.kind == ThreadKind::Pool {
             outer = self.outside_sibling(name).unwrap_or(outer);
         }
+        self.enter_inside(outer, name, source)
+    }
+
+    /// Puts another task's scope under all frames, so that it becomes part of no path.
+    #[cold]
+    fn enter_foreign(&mut self, name: &str, source: &dyn Display) -> Option<NonZeroU64> {
+        let depth = self.deeper()?.depth;
+        let key = self.enter_inside(
+            Context {
+                depth,
+                ..Context::default()
+            },
+            name,
+            source,
+        )?;
+        self.frames.rotate_right(1);
+        self.note_open();
+        Some(key)
+    }
+
+    #[inline]
+    fn enter_inside(
+        &mut self,
+        outer: Context,
+        name: &str,
+        source: &dyn Display,
+    ) -> Option<NonZeroU64> {
         let Boundaries { names, job, .. } = &mut self.boundaries;
         let Some(scope) = names.child(&job.books.names, outer.scope, name, source) else {
             job.warnings.report(
@@ -393,6 +428,11 @@ impl Stack {
                  guard across an `.await`, and use `highwater::future`",
             );
             let frame = self.frames.remove(place);
+            let name = self.boundaries.names.get(frame.context.scope);
+            if let Some(name) = name.filter(|name| !self.foreign.contains(&name.path)) {
+                self.foreign.push(name.path.clone());
+                self.foreign.truncate(MAX_FOREIGN);
+            }
             return self.end(&frame, outcome);
         }
         while self.frames.len() > place + 1 {

@@ -168,7 +168,14 @@ impl Blocks {
         match THREAD_SITE.get() {
             Some(own) if own.tracker == self.tracker.load(Relaxed) => (own.site, own.is_unrelated),
             Some(_) => (Site::default(), true),
-            None => (Site::from_bits(self.leading.load(Relaxed) as u32), false),
+            None => {
+                let site = Site::from_bits(self.leading.load(Relaxed) as u32);
+                // A pool's thread works for the leading one. Any other may be a loader.
+                (
+                    site,
+                    site.is_in_step() && rayon_core::current_thread_index().is_none(),
+                )
+            }
         }
     }
 

@@ -1,0 +1,89 @@
+//! Changes to an account's model data.
+
+use super::Account;
+use crate::accounting::ledger::Line;
+use crate::source::probe::Reading;
+use highwater_status::Kind;
+
+impl Account {
+    pub fn line_named(&mut self, name: &str) -> Option<Line> {
+        self.ledger.line_named(name)
+    }
+
+    /// Call this after a reading, and before an allocation or free of model data.
+    pub fn begin_change(&mut self, kind: Kind) {
+        self.ledger.begin_change(kind, self.now);
+        self.tell_table_of_change(true);
+    }
+
+    fn tell_table_of_change(&self, is_under_way: bool) {
+        if let Some(mut table) = self.origins.blocks().and_then(|blocks| blocks.table()) {
+            table.is_in_ledger_change = is_under_way;
+        }
+    }
+
+    /// Call this with the reading from after the allocation or free, in place of `observe`.
+    pub fn end_change(&mut self, line: Line, bytes: i64, reading: Option<Reading>) {
+        let is_outermost = self.ledger.end_change();
+        self.tell_table_of_change(!is_outermost);
+        let is_free = is_outermost && bytes < 0;
+        // The peak in between held the bytes that came or went.
+        if !is_free {
+            self.book(line, bytes);
+        }
+        if let Some(reading) = reading {
+            self.fold(self.ledger.level(reading.peak));
+            self.observe(reading);
+        }
+        if is_free {
+            self.reclassify(line, bytes);
+        }
+    }
+
+    /// Books memory that exists already, or stays. Call this after a reading.
+    pub fn reclassify(&mut self, line: Line, bytes: i64) {
+        if let Some(mut table) = self.origins.table().filter(|_| bytes > 0) {
+            table.note_booked(bytes.unsigned_abs());
+        }
+        self.book(line, bytes);
+        self.fold(self.level());
+    }
+
+    fn book(&mut self, line: Line, bytes: i64) {
+        self.ledger.book(line, bytes);
+        self.origins.book(line.kind, bytes);
+    }
+
+    /// Counts a block toward `line` until it is freed, or toward none. Call this after a reading.
+    /// Returns false if the block's life can't be followed.
+    pub fn mark_block(&mut self, address: u64, bytes: u64, line: Option<Line>) -> bool {
+        let Some(mut table) = self.origins.table() else {
+            return false;
+        };
+        let entry = match line {
+            Some(line) => table.mark(address, bytes, line),
+            None => table.unmark(address).map(|(old, bytes)| (Some(old), bytes)),
+        };
+        drop(table);
+        if let Some((old, bytes)) = entry {
+            let bytes = i64::try_from(bytes).unwrap_or(i64::MAX);
+            for (line, bytes) in [(old, -bytes), (line, bytes)] {
+                line.into_iter()
+                    .for_each(|line| self.ledger.book(line, bytes));
+            }
+            self.fold(self.level());
+        }
+        entry.is_some()
+    }
+
+    #[cold]
+    pub(super) fn unbook_freed_blocks(&mut self) {
+        if let Some(mut table) = self.origins.table() {
+            for (line, bytes) in table.take_freed() {
+                self.ledger
+                    .book(line, -i64::try_from(bytes).unwrap_or(i64::MAX));
+            }
+        }
+        self.fold(self.level());
+    }
+}

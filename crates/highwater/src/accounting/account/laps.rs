@@ -1,0 +1,48 @@
+//! Peaks over times that don't nest as regions do: a watch's laps, and a recording's samples.
+
+use super::Account;
+use crate::accounting::level::Peaks;
+use highwater_status::build;
+use highwater_status::recording::Sample;
+
+impl Account {
+    /// Ends a watch's lap, if it has one, and starts the next.
+    pub fn lap(&mut self, watch: u64) -> Peaks {
+        let fresh = self.peaks_from_now();
+        match self.laps.iter_mut().find(|lap| lap.0 == watch) {
+            Some((_, peaks)) => std::mem::replace(peaks, fresh),
+            None => {
+                self.laps.push((watch, fresh));
+                fresh
+            }
+        }
+    }
+
+    pub fn unwatch(&mut self, watch: u64) {
+        self.laps.retain(|lap| lap.0 != watch);
+    }
+
+    /// The recording's next sample. Call this after a reading, and before `enter` or `leave`. A
+    /// step's first sample doesn't look back.
+    pub fn sample(&mut self, looks_back: bool) -> Sample {
+        let (now, fresh) = (self.level(), self.peaks_from_now());
+        let since = self.unrecorded.replace(fresh).filter(|_| looks_back);
+        let peak = since.unwrap_or(fresh).peak;
+        let breakdown = match self.origins.boundary_peak() {
+            (highest, breakdown)
+                if highest.allocated == peak.allocated && highest.model == peak.model =>
+            {
+                breakdown
+            }
+            _ => self.origins.divide_now(peak),
+        };
+        let model = now.capped_model();
+        build!(Sample {
+            allocated: self.now,
+            model,
+            peak: peak.allocated,
+            peak_model: Some(peak.capped_model()).filter(|at_peak| *at_peak != model),
+            peak_origins: Some(breakdown.origins),
+        })
+    }
+}

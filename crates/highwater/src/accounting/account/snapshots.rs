@@ -1,0 +1,101 @@
+//! An account's moments: the worst, the present one, and that of a failure.
+
+use super::Account;
+use crate::accounting::level::{Level, Peaks};
+use crate::accounting::origins::Breakdown;
+use crate::accounting::position::UNSCOPED;
+use crate::accounting::rows::{Figures, Row, rows_of, unscoped};
+use crate::accounting::snapshot::Snapshot;
+use highwater_status::Phase;
+use std::sync::Arc;
+
+impl Account {
+    /// The run's worst moment so far.
+    pub fn worst(&self) -> Option<Arc<Snapshot>> {
+        (self.worst_of_stretch().map(Arc::new)).or_else(|| self.history.worst.clone())
+    }
+
+    /// The running stretch's peak, if it is higher than all before it.
+    pub(super) fn worst_of_stretch(&self) -> Option<Snapshot> {
+        let Peaks { peak, peak_at, .. } = self.stretch.peaks;
+        if self.history.worst_bytes() >= Some(peak.allocated) {
+            return None;
+        }
+        let mut snapshot = self.snapshot(self.now, peak, Breakdown::default());
+        snapshot.position = peak_at;
+        match &self.stretch.divided {
+            Some((bytes, breakdown, named)) if *bytes >= peak.allocated => {
+                (snapshot.breakdown, snapshot.named) = (*breakdown, named.clone());
+            }
+            _ => snapshot.breakdown = self.origins.phase_so_far(self.level()).at_peak,
+        }
+        Some(snapshot)
+    }
+
+    /// The present moment.
+    pub fn snapshot_now(&self) -> Snapshot {
+        self.snapshot(
+            self.now,
+            self.level(),
+            self.origins.divide_now(self.level()),
+        )
+    }
+
+    /// The highest moment since the last boundary. By the time that an error reaches a boundary,
+    /// the failing code has dropped its locals, so the present moment would be too low.
+    pub fn snapshot_of_failure(&self) -> Snapshot {
+        let (level, breakdown) = self.origins.boundary_peak();
+        Snapshot {
+            refusal: self.origins.refusal(),
+            ..self.snapshot(level.allocated, level, breakdown)
+        }
+    }
+
+    /// The figures of the open regions end at `end` bytes.
+    fn snapshot(&self, end: u64, level: Level, breakdown: Breakdown) -> Snapshot {
+        let is_step = self.stretch.step.is_some();
+        let mut rows = self.rows.of_stretch(is_step);
+        let mut add = |position, figures, is_open| {
+            match rows.iter_mut().rfind(|row| row.position == position) {
+                Some(row) => {
+                    row.figures.merge(&figures, is_step);
+                    row.is_open |= is_open;
+                }
+                None => rows.push(Row {
+                    position,
+                    figures,
+                    is_open,
+                    is_from_training: is_step,
+                }),
+            };
+        };
+        for region in self.regions.iter() {
+            let figures = self.regions.figures(region, end, self.unrelated_bytes());
+            for (position, figures) in rows_of(region.info.kind, region.info.position, figures) {
+                add(position, figures, position.scope != UNSCOPED);
+            }
+        }
+        let (own_growth, own_retained) = self.regions.outside_share(end);
+        if !is_step && own_growth > 0 {
+            let figures = Figures {
+                peak: self.stretch.peaks.peak.allocated,
+                own_growth,
+                own_retained,
+                ..Figures::default()
+            };
+            add(unscoped(Phase::Other), figures.own_share(), false);
+        }
+        Snapshot {
+            level,
+            breakdown,
+            named: self.ledger.named().cloned().collect(),
+            position: self.regions.position(),
+            step: self.stretch.step,
+            steps_before: self.stretch.steps_before,
+            start: self.stretch.peaks.start,
+            tags: self.tags.clone(),
+            rows,
+            refusal: None,
+        }
+    }
+}
