@@ -63,7 +63,7 @@ export function processChoices(metrics: string): VariableModel[] {
       name: "trainer",
       title: "Process",
       description:
-        "All follows the rank's newest process through restarts. Choose one to see an earlier process or a twin.",
+        "All follows the rank's newest living process through restarts. Choose one to see an earlier process or a twin.",
       from: from(...ofRank),
       all: "or one",
     }),

@@ -3,7 +3,7 @@
 import type { AnnotationQuery, Panel } from "@grafana/schema";
 import { baseline, nonModel, type Palette, peak } from "./palette.js";
 import { type Caption, datasource } from "./panels.js";
-import { highest, lastSeen, ofRun, onTrainingDevices, series } from "./select.js";
+import { highest, ofRun, onTrainingDevices, series } from "./select.js";
 import { table } from "./table.js";
 
 const reasons: Palette = {
@@ -12,10 +12,14 @@ const reasons: Palette = {
   killed: { name: "killed", colour: nonModel.colour },
 };
 
-/** The exits of the trainers that `matcher` picks, whose reason is as `reason` asks. */
-export function exits(caption: Caption, matcher: string, reason: string): Panel {
-  const ended = lastSeen(series("trainer_exit_timestamp_seconds", matcher, reason));
-  const held = onTrainingDevices((...device) => lastSeen(series("trainer_exit_allocated_bytes", matcher, ...device)));
+/** A table of the exits whose reason matches `reason`. `read` picks the trainers, and gives a metric's last values. */
+export function exits(
+  caption: Caption,
+  read: (metric: string, ...matchers: string[]) => string,
+  reason: string,
+): Panel {
+  const ended = read("trainer_exit_timestamp_seconds", reason);
+  const held = onTrainingDevices((...device) => read("trainer_exit_allocated_bytes", ...device));
   return table({
     ...caption,
     sortBy: "When",

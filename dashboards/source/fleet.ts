@@ -1,30 +1,31 @@
 // The Fleet dashboard: every GPU and trainer.
 
 import type { Dashboard } from "@grafana/schema";
-import { choice, dashboard } from "./dashboard.js";
+import { dashboard } from "./dashboard.js";
 import { exits } from "./exits.js";
+import { filterChoices, lastOfTrainers, ofGpus, ofNodes, ofTrainers } from "./owners.js";
 import { baseline, gpuParts, peak, unattributed } from "./palette.js";
 import { eachOf, figure, graph, stacks } from "./panels.js";
-import { lastSeen, matches, onTrainingDevices, series } from "./select.js";
+import { onTrainingDevices, series } from "./select.js";
 import { table } from "./table.js";
 
-const ofNodes = matches("instance", "node");
-const now = (metric: string, ...matchers: string[]): string => series(metric, ofNodes, ...matchers);
-
 // Embedded exporters can report a GPU too. The exporter that accounts for most of it is believed.
-const bestView = `bottomk by (uuid) (1, ${now("gpu_memory_breakdown_bytes", 'part="unattributed"')})`;
+const bestView = `bottomk by (uuid) (1, ${ofGpus("gpu_memory_breakdown_bytes", 'part="unattributed"')})`;
 const part = (key: string): string =>
-  `max by (uuid) (${now("gpu_memory_breakdown_bytes", `part="${key}"`)} and on (uuid, instance) ${bestView})`;
+  `max by (uuid) (${series("gpu_memory_breakdown_bytes", ofNodes, `part="${key}"`)} and on (uuid, instance) ${bestView})`;
 
-const answering = `max by (uuid) (${now("gpu_up")})`;
-const described = `topk by (uuid) (1, ${now("gpu_info")} and on (uuid, instance) ${bestView} or on (uuid) ${now("gpu_info")})`;
-const free = `max by (uuid) (${now("gpu_memory_free_bytes")})`;
+const answering = `max by (uuid) (${ofGpus("gpu_up")})`;
+const described = `topk by (uuid) (1, ${ofGpus("gpu_info")} and on (uuid, instance) ${bestView} or on (uuid) ${ofGpus("gpu_info")})`;
+const free = `max by (uuid) (${ofGpus("gpu_memory_free_bytes")})`;
 const headroom = `(min by (uuid) (${series("headroom_bytes")}) and ${free} or ${free})`;
 const named = (expr: string): string =>
   `${expr} * on (uuid) group_left (bar) label_join(${described}, "bar", " GPU ", "instance", "index")`;
 
-const onDevices = (metric: string): string => onTrainingDevices((...device) => now(metric, ...device));
+const onDevices = (metric: string): string => onTrainingDevices((...device) => ofTrainers(metric, ...device));
 const process = "run, rank, trainer";
+
+const steps = `max by (${process}, instance) (${ofTrainers("steps_total")})`;
+const owner = `topk by (trainer) (1, ${series("workload_info")})`;
 
 const noGpu = "No exporter reports a GPU";
 
@@ -47,7 +48,7 @@ const gpus = table({
     },
     { title: "Headroom", expr: headroom, unit: "bytes", width: 120 },
     { title: "Unattributed", expr: part("unattributed"), unit: "bytes", width: 120 },
-    { title: "Capacity", expr: `max by (uuid) (${now("gpu_memory_capacity_bytes")})`, unit: "bytes", width: 110 },
+    { title: "Capacity", expr: `max by (uuid) (${ofGpus("gpu_memory_capacity_bytes")})`, unit: "bytes", width: 110 },
     { title: "UUID", label: "uuid", width: 370 },
   ],
 });
@@ -62,6 +63,8 @@ const trainers = table({
     { title: "Run", label: "run", linked: true },
     { title: "Rank", label: "rank", width: 70 },
     { title: "Node", label: "instance" },
+    { title: "User", label: "user", width: 110 },
+    { title: "Pod", label: "workload_pod" },
     { title: "Headroom", expr: `min by (${process}) (${onDevices("headroom_bytes")})`, unit: "bytes", width: 120 },
     {
       title: "Recent peak",
@@ -71,17 +74,22 @@ const trainers = table({
     },
     {
       title: "Steps",
-      expr: `topk by (trainer) (1, max by (${process}, instance) (${now("steps_total")}))`,
+      expr: `topk by (trainer) (1, ${steps} * on (trainer) group_left (user, workload_pod) ${owner} or on (trainer) ${steps})`,
       unit: "locale",
       width: 100,
     },
-    { title: "Step time", expr: `max by (${process}) (${now("last_step_duration_seconds")})`, unit: "s", width: 100 },
+    {
+      title: "Step time",
+      expr: `max by (${process}) (${ofTrainers("last_step_duration_seconds")})`,
+      unit: "s",
+      width: 100,
+    },
     { title: "Process", label: "trainer", width: 100 },
   ],
 });
 
 const died = 'reason!="finished"';
-const anyExporter = `0 * group(${now("build_info")})`;
+const anyExporter = `0 * group(${series("build_info", ofNodes)})`;
 
 const figures = [
   figure({
@@ -101,13 +109,13 @@ const figures = [
     title: "Trainers",
     description: "Living trainers: one for each rank.",
     unit: "none",
-    expr: `count(group by (trainer) (${now("start_timestamp_seconds")})) or ${anyExporter}`,
+    expr: `count(group by (trainer) (${ofTrainers("start_timestamp_seconds")})) or ${anyExporter}`,
   }),
   figure({
     title: "Deaths",
     description: "Trainers that ended without finishing, in the time range.",
     unit: "none",
-    expr: `count(group by (trainer) (${lastSeen(now("trainer_exit_timestamp_seconds", died))})) or ${anyExporter}`,
+    expr: `count(group by (trainer) (${lastOfTrainers("trainer_exit_timestamp_seconds", died)})) or ${anyExporter}`,
     alarmAt: 1,
   }),
   figure({
@@ -158,26 +166,17 @@ const deaths = exits(
   {
     title: "Recent deaths",
     description:
-      "Trainers that ended without finishing, and what they were running. Killed means that it left no word. Allocated is its last reading.",
+      "Trainers that ended without finishing, and what they were running. Killed means that it died without writing how it ended. Allocated is its last reading.",
     empty: "No trainer died in this time range",
   },
-  ofNodes,
+  lastOfTrainers,
   died,
 );
 
 export const fleet: Dashboard = dashboard({
   title: "Fleet",
   description: "Which GPUs are nearly full, which trainers died, and what memory no trainer accounts for.",
-  variables: [
-    choice({
-      name: "node",
-      title: "Node",
-      description: "The exporters to include.",
-      from: series("build_info"),
-      label: "instance",
-      all: "or several",
-    }),
-  ],
+  variables: filterChoices,
   rows: [
     { height: 3, panels: figures.map((panel) => [4, panel]) },
     { height: 10, panels: [[24, breakdown]] },

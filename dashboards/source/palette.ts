@@ -49,6 +49,18 @@ export const phases: Palette = {
   other: { name: "Other", colour: other },
 };
 
+// Non-model data, by when it was allocated.
+export const origins: Palette = {
+  setup: { name: "From setup", colour: "#b0795a" },
+  forward: { name: "From forward", colour: phases.forward.colour },
+  backward: { name: "From backward", colour: "#de6438" },
+  optimizer: { name: "From the optimizer", colour: "#e3cf7a" },
+  eval: { name: "From evaluation", colour: "#7fb547" },
+  other: { name: "From no phase", colour: "#d8b597" },
+  earlier: { name: "From earlier steps", colour: unattributed.colour },
+  unknown: { name: "Of unknown origin", colour: "#7d8590" },
+};
+
 export const chunkStates: Palette = {
   compute: { name: "Compute", colour: nonModel.colour },
   hold: { name: "Hold", colour: parameters },

@@ -1,17 +1,26 @@
 // The Run dashboard: one rank in detail, then all ranks side by side.
 
 import type { Dashboard, Panel } from "@grafana/schema";
+import { findings, runPeak, runPeakOrigins, runPeakPlace, stepPeakOrigins } from "./causes.js";
 import { choice, dashboard, processChoices } from "./dashboard.js";
 import { exits, marks } from "./exits.js";
 import { baseline, cached, capacity, modelKinds, neutral, nonModel, peak, peakKinds, phases } from "./palette.js";
 import { bars, type Caption, eachOf, figure, graph, stacks } from "./panels.js";
-import { highest, lastSeen, newest, newestSeen, ofRank, ofRun, onTrainingDevices, series } from "./select.js";
+import {
+  highest,
+  lastOfShown,
+  lastSeen,
+  lineOfNewest,
+  newest,
+  ofRank,
+  ofRun,
+  ofShown,
+  onDevice,
+  onTrainingDevices,
+  series,
+} from "./select.js";
 import { table } from "./table.js";
 
-const onDevice = (metric: string, ...matchers: string[]): string =>
-  series(metric, ...ofRank, 'device="$device"', ...matchers);
-const line = (expr: string): string => `max(${newest(expr)})`;
-const last = (selector: string): string => `max(${newestSeen(lastSeen(selector))})`;
 const peakPart = (kind: string): string => onDevice("step_peak_breakdown_bytes", `kind="${kind}"`);
 // A fatal error takes the counter away before it is scraped.
 const diedOfIt = lastSeen(series("trainer_exit_timestamp_seconds", ofRun, 'reason="oom"'));
@@ -35,7 +44,7 @@ const figures: [number, Panel][] = [
       title: "Steps",
       description: "Steps that this process has finished.",
       unit: "locale",
-      expr: last(series("steps_total", ...ofRank)),
+      expr: lastOfShown(series("steps_total", ...ofRank)),
     }),
   ],
   [
@@ -44,7 +53,7 @@ const figures: [number, Panel][] = [
       title: "Step time",
       description: "Host time of the last finished step.",
       unit: "s",
-      expr: last(series("last_step_duration_seconds", ...ofRank)),
+      expr: lastOfShown(series("last_step_duration_seconds", ...ofRank)),
     }),
   ],
   [
@@ -53,16 +62,16 @@ const figures: [number, Panel][] = [
       title: "Step peak",
       description: "The most that was allocated in the last finished step.",
       unit: "bytes",
-      expr: last(onDevice("step_peak_bytes")),
+      expr: lastOfShown(onDevice("step_peak_bytes")),
     }),
   ],
   [
     6,
     figure({
-      title: "The peak is in",
+      title: "A step's peak is in",
       description: "The phase and scope that most often made a step's peak, in the time range.",
       unit: "none",
-      expr: `topk(1, ${newestSeen(`count_over_time(${onDevice("step_peak_info")}[$__range])`)})`,
+      expr: `topk(1, ${ofShown(`count_over_time(${onDevice("step_peak_info")}[$__range])`)})`,
       text: "{{phase}} {{scope}}",
     }),
   ],
@@ -72,7 +81,7 @@ const figures: [number, Panel][] = [
       title: "Headroom",
       description: "What could still be allocated at the recent peak, given the CUDA context and other processes.",
       unit: "bytes",
-      expr: last(onDevice("headroom_bytes")),
+      expr: lastOfShown(onDevice("headroom_bytes")),
     }),
   ],
   [
@@ -88,8 +97,8 @@ const figures: [number, Panel][] = [
 ];
 
 // Far above a small model, capacity would flatten the stack to nothing.
-const room = line(onDevice("capacity_bytes"));
-const ceiling = `${room} < 10 * ${line(onDevice("lifetime_peak_bytes"))} or on () label_replace(${room}, "far", "_far", "", "")`;
+const room = lineOfNewest(onDevice("capacity_bytes"));
+const ceiling = `${room} < 10 * ${lineOfNewest(onDevice("lifetime_peak_bytes"))} or on () label_replace(${room}, "far", "_far", "", "")`;
 
 const memory = graph({
   title: "Memory under capacity",
@@ -97,10 +106,10 @@ const memory = graph({
     "The stack is whatever moment of a step the scrape met. The peak line is the exact high-water mark of the last two minutes or more, so it misses no spike. Capacity is drawn once the peak has passed a tenth of it.",
   unit: "bytes",
   queries: [
-    ...eachOf(modelKinds, (kind) => line(onDevice("model_data_bytes", `kind="${kind}"`))),
-    { expr: line(onDevice("non_model_data_bytes")), legend: "non_model" },
-    { expr: line(onDevice("cached_bytes")), legend: "cached" },
-    { expr: line(highest(onDevice("recent_peak_bytes"))), legend: "peak" },
+    ...eachOf(modelKinds, (kind) => lineOfNewest(onDevice("model_data_bytes", `kind="${kind}"`))),
+    { expr: lineOfNewest(onDevice("non_model_data_bytes")), legend: "non_model" },
+    { expr: lineOfNewest(onDevice("cached_bytes")), legend: "cached" },
+    { expr: lineOfNewest(highest(onDevice("recent_peak_bytes"))), legend: "peak" },
     { expr: ceiling, legend: "capacity{{far}}" },
   ],
   palette: { ...peakKinds, cached, peak, capacity, capacity_far: { ...capacity, name: "Capacity, far above" } },
@@ -112,14 +121,14 @@ const peakNow = bars({
   title: "What the peak is made of",
   description: "The parts of the last finished step's peak, at the instant of that peak. They sum to it.",
   palette: peakKinds,
-  part: (kind) => last(peakPart(kind)),
+  part: (kind) => lastOfShown(peakPart(kind)),
 });
 
 const peakOverTime = graph({
   title: "The peak, step by step",
   description: "What the peak of the last finished step was made of, at each scrape.",
   unit: "bytes",
-  queries: eachOf(peakKinds, (kind) => line(peakPart(kind))),
+  queries: eachOf(peakKinds, (kind) => lineOfNewest(peakPart(kind))),
   palette: peakKinds,
   stacked: true,
 });
@@ -137,13 +146,16 @@ const stepEnd = graph({
   description:
     "What each step leaves allocated. It is flat after warm-up, and a steady rise is a leak. The axis doesn't start at zero.",
   unit: "bytes",
-  queries: [{ expr: line(onDevice("step_end_bytes")), legend: "baseline" }],
+  queries: [{ expr: lineOfNewest(onDevice("step_end_bytes")), legend: "baseline" }],
   palette: { baseline },
   zoomed: true,
 });
 
-function scopes(caption: Caption, metric: string, column: string, colour: string): Panel {
-  const most = `max_over_time(${onDevice(metric, 'depth=~"$depth"')}[$__range])`;
+function scopes(caption: Caption, measure: "growth" | "retained", column: string, colour: string): Panel {
+  const most = (metric: string): string =>
+    `max by (scope, phase) (${ofShown(`max_over_time(${onDevice(metric, 'depth=~"$depth"')}[$__range])`)})`;
+  const whole = most(`scope_${measure}_bytes`);
+  const own = `topk(20, ${most(`scope_own_${measure}_bytes`)} or ${whole})`;
   return table({
     ...caption,
     empty: "No scope has run",
@@ -152,7 +164,8 @@ function scopes(caption: Caption, metric: string, column: string, colour: string
     columns: [
       { title: "Scope", label: "scope" },
       { title: "Phase", label: "phase", words: phases, width: 100 },
-      { title: column, expr: `topk(20, max by (scope, phase) (${newestSeen(most)}))`, unit: "bytes", bar: colour },
+      { title: column, expr: own, unit: "bytes", bar: colour },
+      { title: "With inner scopes", expr: `${whole} and ${own}`, unit: "bytes", width: 140 },
     ],
   });
 }
@@ -160,10 +173,9 @@ function scopes(caption: Caption, metric: string, column: string, colour: string
 const growth = scopes(
   {
     title: "Scopes that grow most",
-    description:
-      "A scope's peak minus its start: the highest in the time range. Parents contain their children, so choose a depth to compare like with like.",
+    description: "A scope's peak minus its start, apart from the scopes inside it: the highest in the time range.",
   },
-  "scope_growth_bytes",
+  "growth",
   "Growth",
   nonModel.colour,
 );
@@ -172,18 +184,19 @@ const retained = scopes(
   {
     title: "Scopes that retain most",
     description:
-      "A scope's end minus its start: the highest in the time range. In the forward pass these are the activations kept for the backward pass.",
+      "A scope's end minus its start, apart from the scopes inside it: the highest in the time range. In the forward pass these are the activations kept for the backward pass.",
   },
-  "scope_retained_bytes",
+  "retained",
   "Retained",
   neutral,
 );
 
 const ofRanks = (read: (selector: string) => string, metric: string, ...matchers: string[]): string =>
   onTrainingDevices((...device) => read(series(metric, ofRun, ...matchers, ...device)));
-const newestOfEachRank = `topk by (rank) (1, ${lastSeen(series("start_timestamp_seconds", ofRun))})`;
+// Each rank's newest living process, or else the last one that was seen alive.
+const shownOfEachRank = `topk by (rank) (1, ${series("start_timestamp_seconds", ofRun)} or on (rank) ${lastSeen(series("status_timestamp_seconds", ofRun))})`;
 const byRank = (metric: string, ...matchers: string[]): string =>
-  `max by (rank, device) (${ofRanks(lastSeen, metric, ...matchers)} and on (trainer) ${newestOfEachRank})`;
+  `max by (rank, device) (${ofRanks(lastSeen, metric, ...matchers)} and on (trainer) ${shownOfEachRank})`;
 
 const rankPeaks = stacks({
   title: "Ranks side by side",
@@ -209,13 +222,13 @@ const ended = exits(
     description: "Every rank's exits in the time range, with what was running.",
     empty: "None has ended in this time range",
   },
-  ofRun,
+  (metric, ...matchers) => lastSeen(series(metric, ofRun, ...matchers)),
   'reason!=""',
 );
 
 export const run: Dashboard = dashboard({
   title: "Run",
-  description: "Where one run's memory is, what makes its peak, and how its ranks compare.",
+  description: "What to change in one run, what makes its peak, and how its ranks compare.",
   variables: [
     ...processChoices("(start|trainer_exit)_timestamp_seconds"),
     // Reversed, a GPU comes before the host.
@@ -239,10 +252,25 @@ export const run: Dashboard = dashboard({
   rows: [
     { height: 3, panels: figures },
     {
+      height: 5,
+      panels: [
+        [17, findings],
+        [3, runPeak],
+        [4, runPeakPlace],
+      ],
+    },
+    {
       height: 10,
       panels: [
         [17, memory],
         [7, peakNow],
+      ],
+    },
+    {
+      height: 12,
+      panels: [
+        [17, stepPeakOrigins],
+        [7, runPeakOrigins],
       ],
     },
     {

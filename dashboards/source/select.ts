@@ -36,17 +36,42 @@ export function onTrainingDevices(read: (...matchers: string[]) => string): stri
 export const ofRun: string = matches("run");
 export const ofRank: string[] = [ofRun, 'rank="$rank"'];
 
-const started = series("start_timestamp_seconds", ...ofRank, 'trainer=~"$trainer"');
+/** A metric of the chosen rank and device. */
+export function onDevice(metric: string, ...matchers: string[]): string {
+  return series(metric, ...ofRank, 'device="$device"', ...matchers);
+}
+
+const ofProcess = (metric: string): string => series(metric, ...ofRank, 'trainer=~"$trainer"');
+const started = ofProcess("start_timestamp_seconds");
 
 /**
- * Keeps, at each moment, the newest of the chosen rank's processes. A restart then continues the
- * same line, and twins are never added up.
+ * Keeps, at each moment, the newest of the chosen rank's living processes. A restart then continues
+ * the same line, and two processes with the same rank are never added up.
  */
 export function newest(expr: string): string {
   return `${expr} and on (trainer) topk(1, ${started})`;
 }
 
-/** Keeps the newest of the chosen rank's processes in the time range, dead or alive. */
-export function newestSeen(expr: string): string {
-  return `${expr} and on (trainer) topk(1, ${lastSeen(started)})`;
+/**
+ * Keeps one of the chosen rank's processes: the newest living one, or else the last one that was
+ * seen alive, or else one that died before its first scrape.
+ */
+export function ofShown(expr: string): string {
+  const dead = ["status_timestamp_seconds", "trainer_exit_timestamp_seconds"].map(ofProcess).map(lastSeen);
+  return `${expr} and on (trainer) topk(1, ${[started, ...dead].join(" or on () ")})`;
+}
+
+/** One number from several series. Taking the `max` first drops the copies from a second scrape job. */
+function single(expr: string, total: "max" | "sum"): string {
+  return total === "max" ? `max(${expr})` : `sum(max by (kind) (${expr}))`;
+}
+
+/** One line of a graph, which follows the rank through restarts. */
+export function lineOfNewest(expr: string, total: "max" | "sum" = "max"): string {
+  return single(newest(expr), total);
+}
+
+/** The last value of the process that is shown. */
+export function lastOfShown(selector: string, total: "max" | "sum" = "max"): string {
+  return single(ofShown(lastSeen(selector)), total);
 }

@@ -1,8 +1,9 @@
 //! Asks a real Prometheus what Grafana would ask it for one of the dashboards.
 
-use highwater_tests::Prometheus;
+use highwater_tests::{PATIENCE, Prometheus, eventually};
 use serde_json::Value;
-use std::time::UNIX_EPOCH;
+use std::fmt::Debug;
+use std::time::{Instant, UNIX_EPOCH};
 
 const RANGE_SECONDS: f64 = 900.0;
 
@@ -120,6 +121,16 @@ impl<'a> Dashboard<'a> {
     pub fn values(&self, title: &str) -> Vec<f64> {
         self.panel(title).iter().map(|&(_, value)| value).collect()
     }
+}
+
+/// Waits until `look` gives `expected`, and says what it gave if it never does.
+#[track_caller]
+pub fn settles<T: PartialEq<E> + Debug, E: Debug>(look: impl Fn() -> T, expected: E) {
+    let start = Instant::now();
+    let seen = eventually("a panel", || {
+        Some(look()).filter(|seen| *seen == expected || start.elapsed() > PATIENCE / 2)
+    });
+    assert_eq!(seen, expected);
 }
 
 /// Grafana's `regex` format for variables.

@@ -5,27 +5,15 @@ mod dashboard;
 #[path = "../../crates/highwater-exporter/tests/nvml/mod.rs"]
 mod nvml;
 
-use dashboard::Dashboard;
+use dashboard::{Dashboard, settles};
 use highwater::probe::{Details, Probe, ProbeError, Reading};
 use highwater::{DeviceId, Kind, ModelData, Tracker};
-use highwater_tests::{Exporter, Node, PATIENCE, Process, Prometheus, eventually};
+use highwater_tests::{Exporter, Node, Process, Prometheus, eventually};
 use nvml::FakeNvml;
-use std::fmt::Debug;
 use std::process::Command;
-use std::time::Instant;
 
 /// Unquoted it breaks a query, and as a regex it matches the run `other` too.
 const RUN: &str = r#"it's "gpt" \d+ {a, b} $x (|other|)|other"#;
-
-/// Waits until `look` gives `expected`, and says what it gave if it never does.
-#[track_caller]
-fn settles<T: PartialEq<E> + Debug, E: Debug>(look: impl Fn() -> T, expected: E) {
-    let start = Instant::now();
-    let seen = eventually("a panel", || {
-        Some(look()).filter(|seen| *seen == expected || start.elapsed() > PATIENCE / 2)
-    });
-    assert_eq!(seen, expected);
-}
 
 fn rank(node: &Node, run: &str, rank: &str, fault: &str) -> Command {
     let mut demo = node.demo(run);
@@ -36,7 +24,12 @@ fn rank(node: &Node, run: &str, rank: &str, fault: &str) -> Command {
         "--fault",
         fault,
     ])
-    .envs([("RANK", rank), ("WORLD_SIZE", "2")]);
+    .envs([("RANK", rank), ("WORLD_SIZE", "2")])
+    .envs([
+        ("POD_NAMESPACE", "vision"),
+        ("POD_NAME", "gpt-0"),
+        ("LSB_JOBID", "77"),
+    ]);
     demo
 }
 
