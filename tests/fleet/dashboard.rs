@@ -6,6 +6,8 @@ use std::fmt::Debug;
 use std::time::{Instant, UNIX_EPOCH};
 
 const RANGE_SECONDS: f64 = 900.0;
+/// Grafana's number for a variable whose values are in reverse alphabetical order.
+const REVERSED: u64 = 2;
 
 pub struct Dashboard<'a> {
     prometheus: &'a Prometheus,
@@ -50,8 +52,13 @@ impl<'a> Dashboard<'a> {
         let (series, label) = arguments.trim_end_matches(')').rsplit_once(", ").unwrap();
         let path = format!("/api/v1/label/{label}/values");
         let answer = self.prometheus.get(&path, &[("match[]", series)]);
-        let mut values = list(&answer["data"]).iter().map(text);
-        let value = values.find(|&value| choice.is_none_or(|choice| choice == value));
+        let mut values: Vec<&str> = list(&answer["data"]).iter().map(text).collect();
+        if variable["sort"] == REVERSED {
+            values.reverse();
+        }
+        let value = values
+            .into_iter()
+            .find(|&value| choice.is_none_or(|choice| choice == value));
         if value.is_none() {
             self.unfilled.push(format!("variable {name}"));
         }
