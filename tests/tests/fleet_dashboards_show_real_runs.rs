@@ -10,6 +10,7 @@ use highwater::probe::{Details, Probe, ProbeError, Reading};
 use highwater::{DeviceId, Kind, ModelData, Tracker};
 use highwater_tests::{Exporter, Node, Process, Prometheus, eventually};
 use nvml::FakeNvml;
+use serde_json::Value;
 use std::process::Command;
 
 /// Unquoted it breaks a query, and as a regex it matches the run `other` too.
@@ -74,6 +75,20 @@ fn every_query_has_data_for_two_ranks_with_faults() {
     assert_eq!(open("fleet", "").values("Deaths"), [2.0]);
     assert_eq!(open("run", "0").values("Ranks alive"), [2.0]);
     assert_eq!(open("run", "0").values("Out of memory"), [1.0]);
+
+    // Each fault is named where it is.
+    let is_leak = |(row, _): &(Value, f64)| row["kind"] == "leak" && row["scope"] == "fault.leak";
+    settles(
+        || open("run", "0").panel("Findings").iter().any(is_leak),
+        true,
+    );
+    let spiked = open("run", "1");
+    assert_eq!(
+        spiked.panel("The run's peak is in")[0].0["scope"],
+        "fault.spike"
+    );
+    let by_origin: f64 = spiked.values("The run's peak by origin").iter().sum();
+    assert_eq!(spiked.values("The run's peak"), [by_origin]);
 
     let deaths = open("fleet", "").panel("Recent deaths");
     let oom = deaths.iter().find(|(row, _)| row["reason"] == "oom");
