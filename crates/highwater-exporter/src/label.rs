@@ -1,26 +1,20 @@
 //! Users' text as the value of a label.
+//!
+//! Labels end up in alerts, chat messages and terminals, so their control characters are spelt out.
 
-use std::borrow::Cow;
+use highwater_status::text::spell_out_controls;
 
-/// Spells out each character that would steer a terminal, break a line or reorder its neighbours,
-/// as in `\n` or `\u{1b}`. Labels end up in alerts, chat messages and terminals.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_unprintable) {
-        return text.into();
+/// The longest label value, in bytes. A trainer's own scope paths are shorter.
+const MAX_BYTES: usize = 512;
+
+/// Makes `text` what a series will show: printable, and no longer than the limit.
+pub fn clean(text: &mut String) {
+    // The first cut bounds the work, and the second makes up for what the escapes have added.
+    text.truncate(text.floor_char_boundary(MAX_BYTES));
+    if !is_plain(text) {
+        *text = spell_out_controls(text);
+        text.truncate(text.floor_char_boundary(MAX_BYTES));
     }
-    let mut spelt = String::new();
-    for character in text.chars() {
-        if is_unprintable(character) {
-            spelt.extend(character.escape_default());
-        } else {
-            spelt.push(character);
-        }
-    }
-    spelt.into()
-}
-
-fn is_unprintable(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Appends `name="value",` to a series. An empty label is left out, which to Prometheus is the same.
@@ -30,15 +24,18 @@ pub fn write(series: &mut String, name: &str, value: &str) {
     }
     series.push_str(name);
     series.push_str("=\"");
-    let is_plain = |byte| matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\');
-    // Unlike `all`, a fold has no early exit, so the compiler can check many bytes at once.
-    if value
-        .bytes()
-        .fold(true, |plain, byte| plain & is_plain(byte))
-    {
+    if is_plain(value) {
         series.push_str(value);
     } else {
-        series.push_str(&printable(value).replace('\\', r"\\").replace('"', "\\\""));
+        let printable = spell_out_controls(value);
+        series.push_str(&printable.replace('\\', r"\\").replace('"', "\\\""));
     }
     series.push_str("\",");
+}
+
+/// Whether the text is printable ASCII that needs no escape, as nearly all labels are.
+fn is_plain(text: &str) -> bool {
+    let is_plain = |byte| matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\');
+    // Unlike `all`, a fold has no early exit, so the compiler can check many bytes at once.
+    text.bytes().fold(true, |all, byte| all & is_plain(byte))
 }

@@ -1,14 +1,11 @@
 //! Makes a status safe to export. Any local user can write one, and a repeated series would spoil
 //! the scrape for every trainer.
 
-use crate::label;
+use crate::label::clean;
 use highwater_status::{DeviceStatus, ScopeRow, Status};
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::hash::Hash;
 
-/// The longest label value, in bytes. A trainer's own scope paths are shorter.
-const MAX_LABEL_BYTES: usize = 512;
 /// Roughly how many series a trainer, or one of its devices, has before any rows.
 const FIXED_SERIES: usize = 60;
 /// Roughly the bytes of a series' name, label names and value.
@@ -103,15 +100,6 @@ pub fn text_bytes(status: &Status) -> usize {
     }
     let problems = status.problems.keys().map(|kind| series + kind.len());
     bytes + problems.sum::<usize>()
-}
-
-fn clean(text: &mut String) {
-    // The first cut bounds the work, and the second makes up for what escapes have added.
-    text.truncate(text.floor_char_boundary(MAX_LABEL_BYTES));
-    if let Cow::Owned(mut printable) = label::printable(text) {
-        printable.truncate(printable.floor_char_boundary(MAX_LABEL_BYTES));
-        *text = printable;
-    }
 }
 
 /// Keeps the first of the rows that have equal labels. `labels` gives a row's free text, if it has
