@@ -39,6 +39,7 @@ struct Flags {
     is_woken: bool,
     is_stopping: bool,
     has_rested: bool,
+    is_resting: bool,
     is_done: bool,
 }
 
@@ -69,12 +70,10 @@ impl BackgroundThread {
 
     /// Sleeps until `period` is over or the thread is woken. Returns false when it should stop.
     pub fn rest(&self, period: Duration) -> bool {
-        if !std::mem::replace(&mut self.flags().has_rested, true) {
-            self.changed.notify_all();
-        }
+        self.set(|flags| (flags.has_rested, flags.is_resting) = (true, true));
         self.wait(period, |flags| flags.is_woken || flags.is_stopping);
         let mut flags = self.flags();
-        flags.is_woken = false;
+        (flags.is_woken, flags.is_resting) = (false, false);
         !flags.is_stopping
     }
 
@@ -91,6 +90,13 @@ impl BackgroundThread {
     /// Waits for the thread's first round of work.
     pub fn wait_until_ready(&self, limit: Duration) {
         self.wait(limit, |flags| flags.has_rested || flags.is_done);
+    }
+
+    /// Waits until the thread has done the round that it was woken for.
+    pub fn wait_until_resting(&self, limit: Duration) {
+        self.wait(limit, |flags| {
+            flags.is_resting && !flags.is_woken || flags.is_done
+        });
     }
 
     /// Waits for the thread's end.

@@ -1,7 +1,7 @@
 //! Environment variables, read as people really write them.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 type Lookup<'a> = Box<dyn Fn(&str) -> Option<OsString> + 'a>;
@@ -34,11 +34,23 @@ impl<'a> Environment<'a> {
     }
 
     /// The value as a path. One that isn't UTF-8 is taken as it is.
+    ///
+    /// Docker's env files and systemd's units pass on what a shell would have replaced, so quotes
+    /// around the value are removed, and a leading `~` stands for the home directory.
     pub fn path(&self, name: &str) -> Option<PathBuf> {
-        match (self.lookup)(name)?.into_string() {
-            Ok(_) => self.text(name).map(PathBuf::from),
-            Err(raw) => Some(raw.into()),
+        if let Err(raw) = (self.lookup)(name)?.into_string() {
+            return Some(raw.into());
         }
+        let text = self.text(name)?;
+        let unquote = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+        let path = Path::new(unquote('"').or(unquote('\'')).unwrap_or(&text));
+        let in_home = path.strip_prefix("~").ok().and_then(|rest| {
+            let home = self.text("HOME").map(PathBuf::from);
+            let mut path = home.or_else(std::env::home_dir)?;
+            path.extend(rest);
+            Some(path)
+        });
+        in_home.or_else(|| (path != "").then(|| path.to_owned()))
     }
 
     /// The first of these variables that holds a whole number.

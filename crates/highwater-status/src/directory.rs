@@ -8,8 +8,9 @@ mod liveness;
 #[doc(hidden)]
 pub use liveness::may_still_write;
 
-use crate::black_box::{self, LastWords};
-use crate::{Exit, ExitReason, ReadError, Status};
+use crate::last_state::{self, LastState, describe_death};
+use crate::limits::{MAX_RECORDS, records_in};
+use crate::{ReadError, Status};
 use highwater_runtime::Environment;
 use rustix::fs::{CWD, Mode, OFlags, openat};
 use rustix::io::Errno;
@@ -22,7 +23,7 @@ use std::time::SystemTime;
 
 pub(crate) const STATUS_FILE: &str = "status.json";
 pub(crate) const LOCK_FILE: &str = "lock";
-pub(crate) const BLACK_BOX_FILE: &str = "last.bin";
+pub(crate) const LAST_STATE_FILE: &str = "last.bin";
 
 /// Where trainers publish by default: in the first if it exists, else in the second.
 pub fn default_roots() -> Vec<PathBuf> {
@@ -53,10 +54,10 @@ pub fn is_alive(folder: &Path) -> Result<bool, ReadError> {
     is_locked(&open_folder(folder)?)
 }
 
-/// What a folder tells without being parsed.
+/// What can be known of a folder without parsing its status.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Glance {
+pub struct FolderMetadata {
     /// Whether its trainer holds the lock.
     pub alive: bool,
     /// The size of its status.
@@ -69,11 +70,11 @@ pub struct Glance {
 
 /// Looks at a folder, at a small part of the cost of [`read`].
 #[doc(hidden)]
-pub fn glance(folder: &Path) -> Result<Glance, ReadError> {
+pub fn metadata(folder: &Path) -> Result<FolderMetadata, ReadError> {
     let alive = is_alive(folder)?;
     let status = folder.join(STATUS_FILE).symlink_metadata()?;
     check_size(status.len(), Status::MAX_BYTES)?;
-    Ok(Glance {
+    Ok(FolderMetadata {
         alive,
         bytes: status.len(),
         modified: status.modified()?,
@@ -83,8 +84,9 @@ pub fn glance(folder: &Path) -> Result<Glance, ReadError> {
 
 /// Reads one trainer's folder.
 ///
-/// [`Status::exit`] is `None` only if the trainer lives. One that died without a word gets the
-/// reason [`ExitReason::Killed`], with the scope and readings that it left behind.
+/// [`Status::exit`] is `None` only if the trainer lives. One that died without writing its exit
+/// gets the reason [`Killed`](crate::ExitReason::Killed), or `OutOfMemory` if the host had just
+/// refused it an allocation. It also gets a failure, with the scope and readings that it left behind.
 ///
 /// A trainer in another PID namespace counts as alive for five seconds after its last status, even
 /// if its lock looks free. It may be in a sandbox that doesn't share its locks.
@@ -102,50 +104,18 @@ pub fn read_with(
     // The lock comes first: a trainer writes its exit, then lets go.
     let alive = is_locked(&folder)?;
     let json = read_limited(&folder, STATUS_FILE, Status::MAX_BYTES)?;
-    check_density(&json)?;
-    let mut status = Status::from_json(&json)?;
-    if !alive && status.exit.is_none() && !is_alive_unlocked(&status) {
-        let last = read_limited(&folder, BLACK_BOX_FILE, black_box::BYTES as u64)
-            .ok()
-            .and_then(|bytes| LastWords::from_bytes(&bytes));
-        mark_killed(&mut status, last);
-    }
-    Ok(status)
-}
-
-/// `{},` takes three bytes in a file and hundreds in memory. A trainer's records take over fifty.
-fn check_density(json: &[u8]) -> Result<(), ReadError> {
-    const MAX_RECORDS: usize = 150_000;
-    // Serde also takes `[]` for a record.
-    let is_start = |byte: &&u8| matches!(byte, b'{' | b'[');
-    if json.len() > MAX_RECORDS && json.iter().filter(is_start).count() > MAX_RECORDS {
+    if json.len() > MAX_RECORDS && records_in(&json) > MAX_RECORDS {
         let reason = format!("it has over {MAX_RECORDS} records");
         return Err(ReadError::Damaged(reason));
     }
-    Ok(())
-}
-
-/// Without last words the scope is unknown: the one in the status may be a second old.
-fn mark_killed(status: &mut Status, last: Option<LastWords>) {
-    let last = last.unwrap_or_default();
-    for device in &mut status.devices {
-        if let Some(&(_, allocated)) = last.allocated.iter().find(|(id, _)| *id == device.device) {
-            device.allocated = Some(allocated);
-            device.model = device.model.capped(allocated);
-        }
+    let mut status = Status::from_json(&json)?;
+    if !alive && status.exit.is_none() && !is_alive_unlocked(&status) {
+        let last = read_limited(&folder, LAST_STATE_FILE, last_state::BYTES as u64)
+            .ok()
+            .and_then(|bytes| LastState::from_bytes(&bytes));
+        describe_death(&mut status, last);
     }
-    status.running = None;
-    status.exit = Some(Exit {
-        reason: if last.refused {
-            ExitReason::OutOfMemory
-        } else {
-            ExitReason::Killed
-        },
-        at: status.written_at,
-        location: last.location,
-        step: last.step,
-        ..Exit::default()
-    });
+    Ok(status)
 }
 
 fn is_locked(folder: &File) -> Result<bool, ReadError> {

@@ -1,20 +1,22 @@
 //! A trainer's own folder in the status directory.
 
 use crate::Status;
-use crate::black_box::BlackBox;
-use crate::directory::{self, BLACK_BOX_FILE, LOCK_FILE, STATUS_FILE};
+use crate::directory::{LAST_STATE_FILE, LOCK_FILE, STATUS_FILE};
+use crate::last_state::LastStateWriter;
+use crate::limits::readable_json;
 use highwater_runtime::ParentOnlyFile;
+use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-/// How long a dead trainer's folder stays for `highwater-report`.
-const KEEP_DEAD_FOR: Duration = Duration::from_secs(24 * 3600);
-/// How many dead folders each user keeps, so that a crash loop can't fill the directory.
-const KEEP_DEAD: usize = 128;
 const ID_DIGITS: usize = 8;
+/// The next status, while it is being written.
+const DRAFT_FILE: &str = ".status.json";
+/// Space for the last status, in case the directory is full by then.
+const RESERVE_FILE: &str = ".reserve";
+const RESERVE_BYTES: usize = 32 << 10;
 
 /// A random id for a trainer, which is also the name of its folder.
 pub fn new_trainer_id() -> String {
@@ -23,18 +25,43 @@ pub fn new_trainer_id() -> String {
     format!("{:0ID_DIGITS$x}", bits as u32)
 }
 
+/// Whether a trainer would give its folder this name, or would while it builds the folder.
+pub fn is_folder_name(name: &OsStr) -> bool {
+    let id = name.to_str().unwrap_or_default().trim_start_matches('.');
+    id.len() == ID_DIGITS && id.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
 /// A folder whose lock this process holds.
 #[derive(Debug)]
 pub struct Folder {
     path: PathBuf,
+    max_bytes: u64,
     lock_inode: u64,
-    has_black_box: bool,
+    has_last_state: bool,
     _lock: ParentOnlyFile,
 }
 
 impl Folder {
     /// Makes the folder under a dot-name, locks and fills it, and only then lets readers see it.
-    pub fn create(root: &Path, status: &Status, black_box: Option<&BlackBox>) -> io::Result<Self> {
+    pub fn create(
+        root: &Path,
+        status: &Status,
+        last_state: Option<&LastStateWriter>,
+    ) -> io::Result<Self> {
+        Self::build(root, status, last_state, Status::MAX_BYTES)
+    }
+
+    /// Like [`create`](Self::create), for a folder that holds only a status of up to `max_bytes`.
+    pub fn create_small(root: &Path, status: &Status, max_bytes: u64) -> io::Result<Self> {
+        Self::build(root, status, None, max_bytes)
+    }
+
+    fn build(
+        root: &Path,
+        status: &Status,
+        last_state: Option<&LastStateWriter>,
+        max_bytes: u64,
+    ) -> io::Result<Self> {
         if !root.is_dir() {
             create_shared(root)?;
         }
@@ -44,67 +71,81 @@ impl Folder {
             let _ = fs::remove_dir_all(remains);
         }
         fs::create_dir(&draft)?;
-        Self::fill(&draft, path, status, black_box).inspect_err(|_| {
-            let _ = fs::remove_dir_all(&draft);
+        let built = Self::lock(&draft, max_bytes).and_then(|mut folder| {
+            folder.replace_status(status)?;
+            if let Some(last_state) = last_state {
+                folder.has_last_state =
+                    (folder.add_file(LAST_STATE_FILE, |file| last_state.move_into(file))).is_ok();
+                let _ = folder.add_file(RESERVE_FILE, |mut file| {
+                    file.write_all(&[b' '; RESERVE_BYTES])
+                });
+            }
+            fs::rename(&draft, &path)?;
+            Ok(Self { path, ..folder })
+        });
+        built.inspect_err(|_| drop(fs::remove_dir_all(&draft)))
+    }
+
+    fn lock(path: &Path, max_bytes: u64) -> io::Result<Self> {
+        set_mode(path, 0o755)?;
+        let lock = create_readable(&path.join(LOCK_FILE))?;
+        lock.try_lock()?;
+        Ok(Self {
+            path: path.to_owned(),
+            max_bytes,
+            lock_inode: lock.metadata()?.ino(),
+            has_last_state: false,
+            _lock: ParentOnlyFile::new(lock),
         })
     }
 
-    fn fill(
-        draft: &Path,
-        path: PathBuf,
-        status: &Status,
-        black_box: Option<&BlackBox>,
-    ) -> io::Result<Self> {
-        set_mode(draft, 0o755)?;
-        let lock = create_readable(&draft.join(LOCK_FILE))?;
-        lock.try_lock()?;
-        let lock_inode = lock.metadata()?.ino();
-        let _lock = ParentOnlyFile::new(lock);
-        write_status(draft, status)?;
-        let file = draft.join(BLACK_BOX_FILE);
-        let has_black_box = black_box.is_some_and(|black_box| {
-            create_readable(&file)
-                .and_then(|f| black_box.bind(&f))
-                .is_ok()
-        });
-        if !has_black_box {
-            let _ = fs::remove_file(file);
-        }
-        fs::rename(draft, &path)?;
-        Ok(Self {
-            path,
-            lock_inode,
-            has_black_box,
-            _lock,
-        })
+    /// Creates a file, and removes it again if `fill` fails.
+    fn add_file(&self, name: &str, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+        let path = self.path.join(name);
+        let filled = create_readable(&path).and_then(|file| fill(&file));
+        filled.inspect_err(|_| drop(fs::remove_file(path)))
     }
 
     /// Whether a kill would leave the open scope behind.
-    pub fn has_black_box(&self) -> bool {
-        self.has_black_box
+    pub fn has_last_state(&self) -> bool {
+        self.has_last_state
     }
 
     /// False once someone has removed the folder or a file in it.
     pub fn is_intact(&self) -> bool {
         let file = |name| fs::symlink_metadata(self.path.join(name));
         file(LOCK_FILE).is_ok_and(|lock| lock.ino() == self.lock_inode)
-            && (!self.has_black_box || file(BLACK_BOX_FILE).is_ok())
+            && (!self.has_last_state || file(LAST_STATE_FILE).is_ok())
     }
 
-    /// Replaces the status, atomically.
+    /// Replaces the status, atomically. A status that is too large for readers loses its smallest
+    /// rows. One with an exit is written even if the directory is full.
     pub fn write(&self, status: &Status) -> io::Result<()> {
-        write_status(&self.path, status)
+        let written = self.replace_status(status);
+        if status.exit.is_none() {
+            return written;
+        }
+        let written = written.or_else(|error| self.write_into_reserve(status).map_err(|_| error));
+        let _ = fs::remove_file(self.path.join(RESERVE_FILE));
+        written
     }
-}
 
-fn write_status(folder: &Path, status: &Status) -> io::Result<()> {
-    let draft = folder.join(".status.json");
-    create_readable(&draft)
-        .and_then(|mut file| file.write_all(&status.to_json()))
-        .and_then(|()| fs::rename(&draft, folder.join(STATUS_FILE)))
-        .inspect_err(|_| {
-            let _ = fs::remove_file(&draft);
-        })
+    fn replace_status(&self, status: &Status) -> io::Result<()> {
+        let json = readable_json(status, self.max_bytes);
+        self.add_file(DRAFT_FILE, |mut file| file.write_all(&json))?;
+        let draft = self.path.join(DRAFT_FILE);
+        fs::rename(&draft, self.path.join(STATUS_FILE))
+            .inspect_err(|_| drop(fs::remove_file(&draft)))
+    }
+
+    fn write_into_reserve(&self, status: &Status) -> io::Result<()> {
+        let reserve = self.path.join(RESERVE_FILE);
+        let json = readable_json(status, RESERVE_BYTES as u64);
+        let mut file = File::options().write(true).open(&reserve)?;
+        file.write_all(&json)?;
+        file.set_len(json.len() as u64)?;
+        fs::rename(reserve, self.path.join(STATUS_FILE))
+    }
 }
 
 // Modes are set explicitly: the first user's umask would else lock out the rest.
@@ -137,32 +178,16 @@ fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
-/// Removes this user's dead folders that are over a day old, or are not among the newest.
-pub fn sweep(root: &Path) {
-    let user = rustix::process::geteuid().as_raw();
-    let Ok(entries) = root.read_dir() else { return };
-    let mut dead: Vec<(Duration, PathBuf)> = entries
-        .filter_map(|entry| {
-            let entry = entry.ok()?;
-            let name = entry.file_name();
-            let id = name.to_str()?.trim_start_matches('.');
-            let is_id = id.len() == ID_DIGITS && id.bytes().all(|digit| digit.is_ascii_hexdigit());
-            let metadata = entry
-                .metadata()
-                .ok()
-                .filter(|m| is_id && m.is_dir() && m.uid() == user)?;
-            let age = metadata.modified().ok()?.elapsed().unwrap_or_default();
-            (!directory::is_alive(&entry.path()).ok()?).then(|| (age, entry.path()))
-        })
-        .collect();
-    dead.sort_unstable();
-    for (newer, (age, path)) in dead.into_iter().enumerate() {
-        if newer >= KEEP_DEAD || age > KEEP_DEAD_FOR {
-            // By name, so that nothing that a user put there is lost.
-            for name in [STATUS_FILE, ".status.json", BLACK_BOX_FILE, LOCK_FILE] {
-                let _ = fs::remove_file(path.join(name));
-            }
-            let _ = fs::remove_dir(path);
-        }
+/// Removes a dead trainer's folder. It stays if a user has put a file of their own into it.
+pub fn remove(folder: &Path) {
+    for name in [
+        STATUS_FILE,
+        DRAFT_FILE,
+        RESERVE_FILE,
+        LAST_STATE_FILE,
+        LOCK_FILE,
+    ] {
+        let _ = fs::remove_file(folder.join(name));
     }
+    let _ = fs::remove_dir(folder);
 }

@@ -31,6 +31,7 @@ mod exit;
 mod finding;
 mod fit;
 mod format;
+mod limits;
 mod location;
 mod macros;
 mod moment;
@@ -42,9 +43,9 @@ mod status;
 
 // The writers of a trainer's folder. Only Highwater's own crates use them, and they may change.
 #[doc(hidden)]
-pub mod black_box;
-#[doc(hidden)]
 pub mod folder;
+#[doc(hidden)]
+pub mod last_state;
 
 // Only Highwater's own crates use this.
 #[doc(hidden)]

@@ -1,11 +1,12 @@
-//! A trainer's folder, from its making to its removal.
+//! A trainer's folder: whether its trainer lives, and what reaches its readers.
 
-use highwater_status::black_box::{BlackBox, PackedPath};
-use highwater_status::folder::{self, Folder};
-use highwater_status::{DeviceId, DeviceStatus, ExitReason, Phase, Status, build, directory};
-use std::fs::{self, File};
+use highwater_status::folder::Folder;
+use highwater_status::last_state::{LastStateWriter, PackedPath, Place};
+use highwater_status::{
+    DeviceId, DeviceStatus, Exit, ExitReason, Phase, ScopeRow, Status, build, directory,
+};
+use std::fs;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
 
 fn status(id: u32) -> Status {
     let device = build!(DeviceStatus {
@@ -40,15 +41,24 @@ fn attn() -> At {
 
 #[test]
 fn a_trainer_that_lets_go_without_a_word_was_killed_in_its_open_scope() {
-    let (root, black_box) = (tempfile::tempdir().unwrap(), BlackBox::new().unwrap());
-    black_box.set_open(0, Some((&PackedPath::new("loader"), Phase::Other, None)));
-    let folder = Folder::create(root.path(), &status(1), Some(&black_box)).unwrap();
-    let path = root.path().join("00000001");
-    black_box.set_open(
-        5,
-        Some((&PackedPath::new("blocks.3.attn"), Phase::Backward, Some(9))),
+    let (root, last_state) = (
+        tempfile::tempdir().unwrap(),
+        LastStateWriter::new().unwrap(),
     );
-    black_box.set_allocated(0, DeviceId::Cuda(1), 777);
+    let open = |slot, path, phase, step| {
+        let place = Place {
+            path: Some(&PackedPath::new(path)),
+            phase,
+            step,
+            is_training: false,
+        };
+        last_state.set_open(slot, Some(place));
+    };
+    open(0, "loader", Phase::Other, None);
+    let folder = Folder::create(root.path(), &status(1), Some(&last_state)).unwrap();
+    let path = root.path().join("00000001");
+    open(5, "blocks.3.attn", Phase::Backward, Some(9));
+    last_state.set_level(0, DeviceId::Cuda(1), 777, &Default::default());
     assert_eq!(directory::read(&path).unwrap().exit, None);
 
     drop(folder);
@@ -56,9 +66,9 @@ fn a_trainer_that_lets_go_without_a_word_was_killed_in_its_open_scope() {
         death(&path),
         (ExitReason::Killed, attn(), Some(9), Some(777))
     );
-    black_box.set_refused(5);
+    last_state.set_refused(Some(5), 99, 50.0);
     assert_eq!(death(&path).0, ExitReason::OutOfMemory);
-    black_box.set_open(5, None);
+    last_state.set_open(5, None);
     assert_eq!(
         death(&path),
         (
@@ -107,26 +117,44 @@ fn a_version_1_last_bin_opens_whole() {
     );
 }
 
-#[test]
-fn a_sweep_takes_old_and_surplus_dead_folders_and_nothing_else() {
-    let root = tempfile::tempdir().unwrap();
-    let path = |id: u32| root.path().join(format!("{id:08x}"));
-    let make = |id: u32, minutes: u32| {
-        let folder = Folder::create(root.path(), &status(id), None).unwrap();
-        if id == 1001 {
-            fs::write(path(id).join("notes.txt"), "mine").unwrap();
-        }
-        let then = SystemTime::now() - Duration::from_secs(60) * minutes;
-        File::open(path(id)).unwrap().set_modified(then).unwrap();
-        folder
+fn rows(count: u64, name_bytes: usize, filler: char) -> Vec<ScopeRow> {
+    let row = |n| {
+        build!(ScopeRow {
+            scope: format!("{n}{}", filler.to_string().repeat(name_bytes)),
+            growth: n
+        })
     };
-    let _old_but_alive = make(1000, 5000);
-    drop([make(1001, 5000), make(1002, 5000), make(0, 0)]);
-    folder::sweep(root.path());
-    assert!(path(1001).join("notes.txt").exists() && !path(1002).exists());
+    (0..count).map(row).collect()
+}
 
-    (1..140).for_each(|id| drop(make(id, id)));
-    folder::sweep(root.path());
-    assert!((0..140).all(|id| path(id).exists() == (id < 128)));
-    assert!(directory::is_alive(&path(1000)).unwrap());
+#[test]
+fn a_status_that_is_too_large_loses_its_smallest_rows() {
+    // The first has too many bytes, and the second too many brackets, which count as records.
+    for rows in [rows(20_000, 470, 'x'), rows(2000, 100, '[')] {
+        let (root, mut status) = (tempfile::tempdir().unwrap(), status(1));
+        let count = rows.len() as u64;
+        status.devices[0].scopes = rows;
+        let _folder = Folder::create(root.path(), &status, None).unwrap();
+        let read = directory::read(&root.path().join("00000001")).unwrap();
+        let (kept, omitted) = (&read.devices[0].scopes, read.devices[0].scopes_omitted);
+        assert!(omitted > 0 && omitted < count / 2, "{omitted}");
+        assert!(kept.iter().map(|row| row.growth).eq(omitted..count));
+    }
+}
+
+#[test]
+fn an_ending_is_written_where_no_new_file_can_be() {
+    let (root, mut status) = (tempfile::tempdir().unwrap(), status(1));
+    let last_state = LastStateWriter::new().unwrap();
+    let folder = Folder::create(root.path(), &status, Some(&last_state)).unwrap();
+    let path = root.path().join("00000001");
+    fs::create_dir(path.join(".status.json")).unwrap();
+    status.devices[0].scopes = rows(1000, 100, 'x');
+    folder.write(&status).unwrap_err();
+    status.exit = Some(build!(Exit {
+        reason: ExitReason::Panic
+    }));
+    folder.write(&status).unwrap();
+    drop(folder);
+    assert_eq!(directory::read(&path).unwrap().exit, status.exit);
 }

@@ -2,12 +2,17 @@
 //!
 //! Each part takes plain values, and knows no tracker.
 
+pub(crate) mod abort;
 pub(crate) mod chunk_spans;
+pub(crate) mod feed;
 pub(crate) mod identity;
+pub(crate) mod last_state;
+mod lasting_copy;
 pub(crate) mod moment;
 pub(crate) mod outputs;
 mod places;
-pub(crate) mod publisher;
+mod publisher;
 pub(crate) mod recorder;
 pub(crate) mod spans;
 pub(crate) mod status;
+mod sweep;

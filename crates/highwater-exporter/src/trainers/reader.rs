@@ -3,7 +3,7 @@
 use super::detail::Detail;
 use super::sanitize::sanitize;
 use super::suspended::Suspended;
-use highwater_status::directory::{self, Glance};
+use highwater_status::directory::{self, FolderMetadata};
 use highwater_status::{ReadError, Status};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ pub struct Reader {
 }
 
 struct Known {
-    glance: Glance,
+    metadata: FolderMetadata,
     status: Arc<Status>,
     detail: Detail,
     lock: LockVisibility,
@@ -48,21 +48,21 @@ impl Reader {
     }
 
     /// When the folder's trainer was last known to be alive.
-    pub fn last_alive(&self, path: &Path, glance: &Glance) -> SystemTime {
+    pub fn last_alive(&self, path: &Path, metadata: &FolderMetadata) -> SystemTime {
         let seen = self.suspended.last_alive(path);
-        seen.map_or(glance.modified, |seen| seen.max(glance.modified))
+        seen.map_or(metadata.modified, |seen| seen.max(metadata.modified))
     }
 
     /// The folder's status, ready to export.
     pub fn read(
         &mut self,
         path: &Path,
-        glance: Glance,
+        metadata: FolderMetadata,
         detail: Detail,
     ) -> Result<Arc<Status>, ReadError> {
         let known = match self.last_scan.remove(path) {
-            Some(known) if known.is_current(&glance) && known.detail >= detail => known,
-            before => self.parse(path, glance, detail, before)?,
+            Some(known) if known.is_current(&metadata) && known.detail >= detail => known,
+            before => self.parse(path, metadata, detail, before)?,
         };
         let status = Arc::clone(&known.status);
         self.this_scan.insert(path.to_owned(), known);
@@ -87,17 +87,17 @@ impl Reader {
     fn parse(
         &self,
         path: &Path,
-        glance: Glance,
+        metadata: FolderMetadata,
         detail: Detail,
         old: Option<Known>,
     ) -> Result<Known, ReadError> {
         let mut lock = match &old {
-            _ if glance.alive => LockVisibility::Visible,
+            _ if metadata.alive => LockVisibility::Visible,
             Some(old) => old.lock,
             None => LockVisibility::Unknown,
         };
         let unlocked_status_at =
-            old.and_then(|old| (!old.glance.alive).then_some(old.status.written_at));
+            old.and_then(|old| (!old.metadata.alive).then_some(old.status.written_at));
         let mut status = directory::read_with(path, |status| {
             if unlocked_status_at.is_some_and(|before| status.written_at > before) {
                 lock = LockVisibility::Hidden;
@@ -106,7 +106,7 @@ impl Reader {
                 LockVisibility::Visible => false,
                 LockVisibility::Unknown => directory::may_still_write(status),
                 LockVisibility::Hidden => {
-                    glance.modified.elapsed().unwrap_or_default() < MAX_SILENCE
+                    metadata.modified.elapsed().unwrap_or_default() < MAX_SILENCE
                 }
             }
         })?;
@@ -114,7 +114,7 @@ impl Reader {
         detail.trim(&mut status);
         sanitize(&mut status);
         Ok(Known {
-            glance,
+            metadata,
             status: Arc::new(status),
             detail,
             lock,
@@ -124,7 +124,7 @@ impl Reader {
 
 impl Known {
     /// A trainer that counts as alive without its lock is never current, since time alone can end that.
-    fn is_current(&self, glance: &Glance) -> bool {
-        self.glance == *glance && (glance.alive || self.status.exit.is_some())
+    fn is_current(&self, metadata: &FolderMetadata) -> bool {
+        self.metadata == *metadata && (metadata.alive || self.status.exit.is_some())
     }
 }

@@ -6,7 +6,7 @@ use super::reader::Reader;
 use super::sanitize::text_bytes;
 use super::skip::{Skip, SkipLog};
 use highwater_status::Status;
-use highwater_status::directory::{self, Glance};
+use highwater_status::directory::{self, FolderMetadata};
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
@@ -35,7 +35,7 @@ pub struct Scanner {
 
 struct Folder {
     path: PathBuf,
-    glance: Glance,
+    metadata: FolderMetadata,
     last_alive: SystemTime,
     detail: Detail,
 }
@@ -55,8 +55,9 @@ impl Scanner {
         for root in self.distinct_roots() {
             complete &= self.list(&root, detail, &mut folders);
         }
-        let (locked, mut unlocked): (Vec<_>, Vec<_>) =
-            folders.into_iter().partition(|folder| folder.glance.alive);
+        let (locked, mut unlocked): (Vec<_>, Vec<_>) = folders
+            .into_iter()
+            .partition(|folder| folder.metadata.alive);
         unlocked.sort_by_key(|folder| Reverse(folder.last_alive));
         unlocked.truncate(MAX_UNLOCKED);
         for folder in unlocked.iter_mut().skip(MAX_UNLOCKED_IN_FULL) {
@@ -102,13 +103,13 @@ impl Scanner {
         };
         let oldest = SystemTime::now() - KEEP_EXIT;
         for path in paths.by_ref().take(MAX_ENTRIES) {
-            match directory::glance(&path) {
-                Ok(glance) => {
-                    let last_alive = self.reader.last_alive(&path, &glance);
-                    if glance.alive || last_alive >= oldest {
+            match directory::metadata(&path) {
+                Ok(metadata) => {
+                    let last_alive = self.reader.last_alive(&path, &metadata);
+                    if metadata.alive || last_alive >= oldest {
                         folders.push(Folder {
                             path,
-                            glance,
+                            metadata,
                             last_alive,
                             detail,
                         });
@@ -127,17 +128,20 @@ impl Scanner {
 
     /// Reads the smallest statuses first, so that a limit costs the trainers that caused it.
     fn read(&mut self, mut folders: Vec<Folder>) -> Vec<(Folder, Arc<Status>)> {
-        folders.sort_by_key(|folder| folder.glance.bytes);
+        folders.sort_by_key(|folder| folder.metadata.bytes);
         let (mut bytes_read, mut text_made) = (0, 0);
         let mut found = Vec::new();
         for folder in folders {
-            bytes_read += folder.glance.bytes;
+            bytes_read += folder.metadata.bytes;
             if bytes_read > MAX_READ_BYTES {
                 let cause = format_args!("statuses sum to over {MAX_READ_BYTES} bytes");
                 self.skips.add(&folder.path, Skip::Limit, cause);
                 continue;
             }
-            let status = match self.reader.read(&folder.path, folder.glance, folder.detail) {
+            let status = match self
+                .reader
+                .read(&folder.path, folder.metadata, folder.detail)
+            {
                 Ok(status) => status,
                 Err(error) => {
                     self.skips.add_unless_removed(&folder.path, &error);
@@ -162,7 +166,7 @@ impl Scanner {
             let has_own_name = folder.path.file_name() == Some(status.trainer.as_ref());
             // The bits of positive floats sort as the floats do.
             let written_at = status.written_at.to_bits();
-            Reverse((has_own_name, folder.glance.alive, written_at))
+            Reverse((has_own_name, folder.metadata.alive, written_at))
         });
         let mut seen = HashSet::new();
         found.retain(|(folder, status)| {

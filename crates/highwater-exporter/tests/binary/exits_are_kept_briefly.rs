@@ -1,8 +1,8 @@
 use crate::harness::process::{Running, command};
 use crate::harness::scrape::Scrape;
 use crate::harness::trainers::{backdate, dead, ended, live, status};
-use highwater_status::black_box::{BlackBox, PackedPath};
 use highwater_status::folder::Folder;
+use highwater_status::last_state::{LastStateWriter, PackedPath, Place};
 use highwater_status::{DeviceId, ExitReason, Finding, OutOfMemory, Phase, build};
 use tempfile::TempDir;
 
@@ -23,13 +23,16 @@ fn a_killed_trainer_leaves_only_its_exit_embedded_or_not() {
         let exporter = Running::on(&dir);
         let mut status = status("a");
         status.embedded = embedded;
-        let black_box = BlackBox::new().unwrap();
-        let folder = Folder::create(dir.path(), &status, Some(&black_box)).unwrap();
-        black_box.set_open(
-            0,
-            Some((&PackedPath::new("blocks.7"), Phase::Forward, Some(3))),
-        );
-        black_box.set_allocated(0, DeviceId::Cpu, 4321);
+        let last_state = LastStateWriter::new().unwrap();
+        let folder = Folder::create(dir.path(), &status, Some(&last_state)).unwrap();
+        let place = Place {
+            path: Some(&PackedPath::new("blocks.7")),
+            phase: Phase::Forward,
+            step: Some(3),
+            is_training: true,
+        };
+        last_state.set_open(0, Some(place));
+        last_state.set_level(0, DeviceId::Cpu, 4321, &Default::default());
         assert_eq!(families_of(&exporter.scrape(), "a").is_empty(), embedded);
 
         drop(folder);

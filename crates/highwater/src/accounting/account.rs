@@ -153,6 +153,17 @@ impl Account {
         (self.history.worst_bytes().unwrap_or(0)).max(self.stretch.peaks.peak.allocated)
     }
 
+    /// The peaks of the running stretch.
+    #[inline]
+    pub fn stretch_peaks(&self) -> &Peaks {
+        &self.stretch.peaks
+    }
+
+    /// The running stretch's step, if it is one, and the number of steps before it.
+    pub fn stretch_steps(&self) -> (Option<u64>, u64) {
+        (self.stretch.step, self.stretch.steps_before)
+    }
+
     pub fn last_stretch_was_worst(&self) -> bool {
         self.last_stretch_was_worst
     }

@@ -7,7 +7,7 @@ use crate::source::built_in::gpus_in_use;
 use crate::source::probe::Probe;
 use highwater_runtime::{Lock, Warnings, problem, uncounted};
 use highwater_status::DeviceId;
-use highwater_status::black_box::MAX_DEVICES;
+use highwater_status::last_state::MAX_DEVICES;
 use std::fmt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};

@@ -3,7 +3,7 @@
 use super::position::Position;
 use hashbrown::HashTable;
 use highwater_runtime::Lock;
-use highwater_status::black_box::{MAX_PATH_BYTES, PackedPath};
+use highwater_status::last_state::{MAX_PATH_BYTES, PackedPath};
 use highwater_status::{Location, build};
 use std::collections::BTreeMap;
 use std::fmt::Display;

@@ -1,9 +1,11 @@
 //! The thread that writes the status to the status directory.
 
+use super::feed::{StatusFeed, Urgency};
+use super::sweep::sweep;
 use highwater_runtime::{BackgroundThread, Warnings, problem};
 use highwater_status::Status;
-use highwater_status::black_box::BlackBox;
-use highwater_status::folder::{self, Folder};
+use highwater_status::folder::Folder;
+use highwater_status::last_state::LastStateWriter;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,25 +14,30 @@ use std::time::Duration;
 const PERIOD: Duration = Duration::from_secs(1);
 /// The least time between writes, for a trainer that runs out of memory in a loop.
 const PAUSE: Duration = Duration::from_millis(20);
-
-/// Gives the status now. Once the job has ended it gives the last one, which has an `exit`.
-pub(crate) type StatusFeed = Arc<dyn Fn() -> Status + Send + Sync>;
+/// How many dead folders each user keeps, so that a crash loop can't fill the directory.
+const KEEP_DEAD: usize = 128;
+/// How long a dead trainer's folder stays for `highwater-report`.
+const KEEP_DEAD_FOR: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) struct Publisher {
     pub thread: Arc<BackgroundThread>,
+    pub urgency: Arc<Urgency>,
     root: PathBuf,
 }
 
 impl Publisher {
     pub fn new(root: PathBuf) -> Self {
-        let thread = Arc::default();
-        Self { thread, root }
+        Self {
+            thread: Arc::default(),
+            urgency: Arc::default(),
+            root,
+        }
     }
 
     pub fn start(
         &self,
         feed: StatusFeed,
-        last_state: Option<Arc<BlackBox>>,
+        last_state: Option<Arc<LastStateWriter>>,
         warnings: &Arc<Warnings>,
     ) {
         let mut writer = Writer {
@@ -39,12 +46,15 @@ impl Publisher {
             last_state,
             warnings: Arc::clone(warnings),
         };
+        let urgency = Arc::clone(&self.urgency);
         let spawned = self.thread.spawn("highwater", move |thread| {
             // Before the first write, since dead folders may be what has filled the directory.
-            folder::sweep(&writer.root);
+            sweep(&writer.root, KEEP_DEAD, KEEP_DEAD_FOR);
             writer.publish(&feed());
             while thread.rest(PERIOD) {
-                writer.publish(&feed());
+                if urgency.next_round().may_allocate() {
+                    writer.publish(&feed());
+                }
                 std::thread::sleep(PAUSE);
             }
             writer.publish(&feed());
@@ -60,7 +70,7 @@ impl Publisher {
 struct Writer {
     root: PathBuf,
     folder: Option<Folder>,
-    last_state: Option<Arc<BlackBox>>,
+    last_state: Option<Arc<LastStateWriter>>,
     warnings: Arc<Warnings>,
 }
 
@@ -77,7 +87,7 @@ impl Writer {
         }
         let root = &self.root;
         let folder = Folder::create(root, status, self.last_state.as_deref())?;
-        if !self.folder.insert(folder).has_black_box() {
+        if !self.folder.insert(folder).has_last_state() {
             self.warnings.report(
                 problem::PUBLISH,
                 format_args!(

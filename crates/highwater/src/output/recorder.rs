@@ -10,13 +10,15 @@ mod selection;
 mod sink;
 mod writer;
 
+use super::abort::UnfinishedRecording;
+use super::feed::{Round, StatusFeed, Urgency};
 use super::identity::Identity;
-use super::publisher::StatusFeed;
 use crate::accounting::device::Device;
 use crate::accounting::names::ScopeNames;
 use highwater_runtime::{BackgroundThread, Lock, Warnings, problem};
-use highwater_status::build;
+use highwater_status::last_state::{LastStateWriter, describe_death};
 use highwater_status::recording::{self, Event, Header};
+use highwater_status::{Status, build};
 use queue::MAX_EVENTS;
 use schedule::Schedule;
 use selection::Selection;
@@ -29,10 +31,13 @@ use std::time::{Duration, Instant};
 use writer::Writer;
 
 const WRITE_PERIOD: Duration = Duration::from_millis(100);
+/// After how many refusals the open step is written, since a program may handle them for ever.
+const MAX_REFUSALS: u32 = 16;
 
 #[derive(Debug)]
 pub(crate) struct Recorder {
     pub thread: Arc<BackgroundThread>,
+    pub urgency: Urgency,
     path: PathBuf,
     began: Instant,
     selection: Lock<Selection>,
@@ -44,6 +49,7 @@ impl Recorder {
     pub fn new(path: PathBuf, first_steps: u64) -> Self {
         Self {
             thread: Arc::default(),
+            urgency: Urgency::default(),
             path,
             began: Instant::now(),
             selection: Lock::new(Selection::new(first_steps)),
@@ -55,6 +61,7 @@ impl Recorder {
         self: &Arc<Self>,
         identity: &Identity,
         feed: StatusFeed,
+        last_state: Option<Arc<LastStateWriter>>,
         names: &Arc<ScopeNames>,
         warnings: &Arc<Warnings>,
     ) {
@@ -70,8 +77,17 @@ impl Recorder {
         });
         let (this, names, own_warnings) =
             (Arc::clone(self), Arc::clone(names), Arc::clone(warnings));
+        let unfinished = UnfinishedRecording::new();
         let spawned = self.thread.spawn("highwater-record", move |_| {
-            let written = this.write_until_stopped(&header, &feed, &names, &own_warnings);
+            let written = file::open(&this.path, &header.trainer, &own_warnings).and_then(|file| {
+                let writer = Writer {
+                    selection: &this.selection,
+                    take_status: &*feed,
+                    sink: Sink::new(file, &header, &names, &own_warnings)?,
+                    schedule: Schedule::default(),
+                };
+                this.write_until_stopped(writer, &unfinished, last_state.as_deref())
+            });
             written.unwrap_or_else(|error| this.give_up(&own_warnings, &error));
         });
         spawned.unwrap_or_else(|error| self.give_up(warnings, &error));
@@ -130,21 +146,24 @@ impl Recorder {
 
     fn write_until_stopped(
         &self,
-        header: &Header,
-        feed: &StatusFeed,
-        names: &ScopeNames,
-        warnings: &Warnings,
+        mut writer: Writer<'_>,
+        unfinished: &UnfinishedRecording,
+        last_state: Option<&LastStateWriter>,
     ) -> io::Result<()> {
-        let file = file::open(&self.path, &header.trainer, warnings)?;
-        let mut writer = Writer {
-            selection: &self.selection,
-            take_status: &**feed,
-            sink: Sink::new(file, header, names, warnings)?,
-            schedule: Schedule::default(),
-        };
         writer.write_round(self.began.elapsed())?;
+        let mut refusals = 0;
         while self.thread.rest(WRITE_PERIOD) {
-            writer.write_round(self.began.elapsed())?;
+            if unfinished.is_process_aborting() {
+                return writer.write_everything(Some(&|status| describe_abort(status, last_state)));
+            }
+            match self.urgency.next_round() {
+                Round::HeapIsFull => {}
+                Round::AfterRefusal if refusals < MAX_REFUSALS => {
+                    refusals += 1;
+                    writer.write_everything(None)?;
+                }
+                _ => writer.write_round(self.began.elapsed())?,
+            }
         }
         writer.write_everything(Some(&|_| {}))
     }
@@ -160,6 +179,25 @@ impl Recorder {
                  HIGHWATER_RECORD to a file that can"
             ),
         );
+    }
+}
+
+/// Makes a status that was taken during an abort the job's last.
+fn describe_abort(status: &mut Status, last_state: Option<&LastStateWriter>) {
+    if status.exit.is_some() {
+        return;
+    }
+    describe_death(status, last_state.map(LastStateWriter::read));
+    if let Some(exit) = &mut status.exit {
+        exit.message = Some("the process aborted".into());
+    }
+    // Unlike after a kill, the rows are as new as the total.
+    for failure in status
+        .devices
+        .iter_mut()
+        .filter_map(|it| it.failure.as_mut())
+    {
+        failure.details_age = None;
     }
 }
 

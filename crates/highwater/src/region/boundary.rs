@@ -13,11 +13,13 @@ use crate::accounting::level::Level;
 use crate::accounting::names::NameCache;
 use crate::accounting::open_regions::{RegionInfo, Role};
 use crate::accounting::position::Site;
+use crate::accounting::progress::Progress;
+use crate::output::last_state::note_reading;
 use crate::output::spans::{self, OpenSpan, SpanPlace};
-use highwater_status::black_box::PackedPath;
+use highwater_status::last_state::Place;
 use highwater_status::recording::{Region, Sample};
 use highwater_status::{ExitReason, StepSummary, build};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::thread::panicking;
 use std::time::Instant;
 
@@ -206,10 +208,10 @@ impl Boundaries {
                 continue;
             };
             device.read(|account, is_read| {
-                each(index, account, is_read);
                 if let Some(last_state) = &job.outputs.last_state {
-                    last_state.set_allocated(index, device.id(), account.level().allocated);
+                    note_reading(last_state, index, device.id(), account, &job.books.names);
                 }
+                each(index, account, is_read);
             });
         }
     }
@@ -217,7 +219,6 @@ impl Boundaries {
     /// Tells `last.bin` and the block tables what the thread has open now.
     #[inline]
     pub fn note_open(&self, context: Option<&Context>) {
-        static NO_PATH: LazyLock<PackedPath> = LazyLock::new(PackedPath::default);
         set_thread_site(context.map(|context| ThreadSite {
             tracker: self.job.serial,
             site: Site::new(context.position(), context.step.is_some()),
@@ -226,10 +227,11 @@ impl Boundaries {
         if let (Some(last_state), Some(slot)) = (&self.job.outputs.last_state, self.slot)
             && self.job.is_live()
         {
-            let open = context.map(|context| {
-                let name = self.names.get(context.scope);
-                let path = name.map_or_else(|| &*NO_PATH, |name| &name.packed);
-                (path, context.position().phase, context.step)
+            let open = context.map(|context| Place {
+                path: self.names.get(context.scope).map(|name| &name.packed),
+                phase: context.position().phase,
+                step: context.step,
+                is_training: context.role != Role::Unrelated,
             });
             last_state.set_open(slot, open);
         }
@@ -265,6 +267,14 @@ impl Boundaries {
         }
     }
 
+    fn count_step(&self, count: impl FnOnce(&mut Progress)) {
+        let mut progress = self.job.books.progress.lock();
+        count(&mut progress);
+        if let Some(last_state) = &self.job.outputs.last_state {
+            last_state.set_steps(progress.finished, progress.failed);
+        }
+    }
+
     fn end_step(&self, frame: &Frame, measured: Option<&Measured>, has_failed: bool) {
         let Job { books, outputs, .. } = &*self.job;
         let step = frame.context.step.unwrap_or_default();
@@ -273,8 +283,7 @@ impl Boundaries {
             recorder.end_step(step, has_failed, is_worst);
         }
         if has_failed {
-            books.progress.lock().failed += 1;
-            return;
+            return self.count_step(|progress| progress.failed += 1);
         }
         let seconds = self.step_began.elapsed().as_secs_f64();
         let measured = measured.filter(|_| frame.main == books.devices.main());
@@ -287,7 +296,7 @@ impl Boundaries {
                 end: end.allocated,
             })
         });
-        books.progress.lock().finish_step(seconds, summary);
+        self.count_step(|progress| progress.finish_step(seconds, summary));
         for device in frame.devices.filter_map(|index| books.devices.get(index)) {
             device.audit();
         }

@@ -4,7 +4,7 @@ use super::failure::Failures;
 use crate::accounting::books::Books;
 use crate::output::outputs::Outputs;
 use highwater_runtime::{ProcessMark, Warnings};
-use highwater_status::black_box::MAX_THREADS;
+use highwater_status::last_state::MAX_THREADS;
 use std::any::Any;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};

@@ -1,10 +1,11 @@
-//! Highwater's hooks into the process: its exit, its panics and its allocators.
+//! Highwater's hooks into the process: its exit, its panics, its abort and its allocators.
 #![allow(unsafe_code)]
 
 use super::ending::Ending;
 use super::lifecycle::Lifecycle;
 use crate::accounting::blocks::built_in as blocks;
 use crate::accounting::device::note_process_exit;
+use crate::output::abort;
 use crate::region::error_text::ErrorText;
 use crate::region::thread;
 use crate::source::host_events::{self, Listener};
@@ -45,6 +46,40 @@ pub(super) fn add_job(lifecycle: &Arc<Lifecycle>) {
     let mut jobs = JOBS.lock();
     jobs.retain(|other| other.upgrade().is_some_and(|other| other.job.is_live()));
     jobs.push(Arc::downgrade(lifecycle));
+    if lifecycle.job.outputs.recorder.is_some() {
+        install_abort_handler();
+    }
+}
+
+/// A recording holds its open step in memory, which an abort would lose. The handler is installed
+/// only if the program has none of its own, and the process still dies of the signal.
+fn install_abort_handler() {
+    extern "C" fn handler(signal: libc::c_int) {
+        // It is otherwise being called by a later handler, which then decides what happens.
+        if aborts_by_default() {
+            abort::finish_recordings();
+            // SAFETY: a signal handler may call `raise`. The signal comes when the handler returns.
+            unsafe { libc::raise(signal) };
+        }
+    }
+    if aborts_by_default() {
+        // SAFETY: all zeros is a valid `sigaction`, and the handler only uses atomics and sleeps.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = handler as *const () as libc::sighandler_t;
+            action.sa_flags = libc::SA_RESETHAND;
+            libc::sigaction(libc::SIGABRT, &action, std::ptr::null_mut());
+        }
+    }
+}
+
+fn aborts_by_default() -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and without a new action the call changes nothing.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGABRT, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_DFL
+    }
 }
 
 /// `std::process::exit` drops nothing, and would otherwise look like a kill.
@@ -92,11 +127,9 @@ fn on_host_refusal(bytes: u64) {
     uncounted(|| {
         for lifecycle in jobs.lock().iter().filter_map(Weak::upgrade) {
             let job = &lifecycle.job;
-            let slot = thread::find_in(job, |stack| stack.slot());
-            if let Some((last_state, slot)) = job.outputs.last_state.as_ref().zip(slot)
-                && job.is_live()
-            {
-                last_state.set_refused(slot);
+            if job.is_live() {
+                let slot = thread::find_in(job, |stack| stack.slot());
+                job.outputs.note_refusal(slot, bytes);
             }
         }
     });

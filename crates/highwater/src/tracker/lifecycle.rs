@@ -5,14 +5,13 @@ use super::settings::Settings;
 use crate::accounting::books::Books;
 use crate::accounting::devices::{Devices, NamedDevices};
 use crate::accounting::meter::Holder;
+use crate::output::feed::StatusFeed;
 use crate::output::outputs::Outputs;
-use crate::output::publisher::{Publisher, StatusFeed};
 use crate::output::recorder::Recorder;
 use crate::output::status::StatusTaker;
 use crate::region::job::Job;
 use highwater_runtime::{Lock, Warnings, embedding, print_warning, problem, uncounted};
 use highwater_status::Status;
-use highwater_status::black_box::BlackBox;
 use std::any::Any;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -46,14 +45,12 @@ impl Lifecycle {
             true => Devices::open(devices, holder, Arc::clone(&warnings)),
             false => Devices::none(holder, Arc::clone(&warnings)),
         });
-        let recorder = |path| Arc::new(Recorder::new(path, settings.record_steps));
-        let outputs = Outputs {
-            identity: settings.identity,
-            last_state: BlackBox::new().ok().map(Arc::new),
-            publisher: (is_enabled && settings.publish)
-                .then(|| Publisher::new(settings.status_dir)),
-            recorder: settings.record.filter(|_| is_enabled).map(recorder),
-        };
+        let recorder = |path| Recorder::new(path, settings.record_steps);
+        let outputs = Outputs::new(
+            settings.identity,
+            (is_enabled && settings.publish).then_some(settings.status_dir),
+            settings.record.filter(|_| is_enabled).map(recorder),
+        );
         Self {
             job: Arc::new(Job::new(holder.tracker, books, outputs, warnings, handle)),
             statuses: StatusTaker::new(settings.scope_rows),
@@ -72,12 +69,7 @@ impl Lifecycle {
         embedding::register(Arc::downgrade(self) as Weak<dyn embedding::StatusSource>);
         let this = Arc::clone(self);
         let feed: StatusFeed = Arc::new(move || this.status());
-        if let Some(recorder) = &outputs.recorder {
-            recorder.start(&outputs.identity, Arc::clone(&feed), &books.names, warnings);
-        }
-        if let Some(publisher) = &outputs.publisher {
-            publisher.start(feed, outputs.last_state.clone(), warnings);
-        }
+        outputs.start(&feed, books, warnings);
     }
 
     /// The status now, or the last one if the job has ended.
@@ -95,7 +87,9 @@ impl Lifecycle {
     fn live_status(&self) -> Option<Status> {
         let status = self.job.is_live().then(|| {
             self.job.books.devices.discover();
-            self.take_status(false)
+            let status = self.take_status(false);
+            (self.job.outputs).note_status(&self.job.books, status.written_at);
+            status
         });
         // The job may have ended meanwhile, and closed its accounts.
         status.filter(|_| self.job.is_live())

@@ -162,6 +162,25 @@ mod tests {
     }
 
     #[test]
+    fn paths_lose_their_quotes_and_know_the_home_directory() {
+        for (typed, meant) in [
+            ("\"/my status\"\r", "/my status"),
+            ("'~/status'", "/users/u7/status"),
+            ("~", "/users/u7"),
+            ("/a/~/it's", "/a/~/it's"),
+        ] {
+            let read = settings(&[
+                ("HOME", "/users/u7"),
+                ("HIGHWATER_DIR", typed),
+                ("HIGHWATER_RECORD", typed),
+            ]);
+            assert_eq!(read.status_dir.to_str(), Some(meant));
+            assert_eq!(read.record, Some(meant.into()));
+        }
+        assert_eq!(settings(&[("HIGHWATER_RECORD", "\"\"")]).record, None);
+    }
+
+    #[test]
     fn each_rank_has_its_own_recording() {
         let file = |name, rank| settings(&[("HIGHWATER_RECORD", name), ("RANK", rank)]).record;
         assert_eq!(file("/a/{rank}.jsonl", "0"), Some("/a/0.jsonl".into()));

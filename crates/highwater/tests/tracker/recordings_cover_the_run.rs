@@ -168,21 +168,24 @@ fn no_recording_is_overwritten_or_shared() {
     let finished = |name| {
         let tracker = start(name);
         tracker.finish();
-        (tracker.status().trainer, problems(&tracker))
+        tracker.status().trainer
     };
     let (first, second) = (finished("run.jsonl"), finished("run.jsonl"));
     let running = start("run.jsonl");
     eventually(|| owner("run.jsonl").filter(|id| *id == running.status().trainer));
     assert_eq!(
         [owner("run.jsonl.1"), owner("run.jsonl.2")],
-        [Some(first.0), Some(second.0)]
+        [Some(first), Some(second)]
     );
 
-    let (rival, warned) = finished("run.jsonl");
+    let rival = start("run.jsonl");
+    let warned = eventually(|| Some(problems(&rival)).filter(|all| !all.is_empty()));
+    rival.finish();
+    let rival = rival.status().trainer;
     assert_eq!(warned, [("recording".into(), 1)]);
     assert_eq!(owner(&format!("run.jsonl.{rival}")), Some(rival));
     assert_eq!(owner("run.jsonl"), Some(running.status().trainer));
 
-    let (named, _) = finished("{trainer}.jsonl");
+    let named = finished("{trainer}.jsonl");
     assert_eq!(owner(&format!("{named}.jsonl")), Some(named));
 }

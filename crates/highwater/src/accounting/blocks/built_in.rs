@@ -4,7 +4,7 @@ use super::shared::Blocks;
 use crate::source::backtrace::capture;
 use highwater_runtime::{ProcessLocal, uncounted};
 use highwater_status::DeviceId;
-use highwater_status::black_box::MAX_DEVICES;
+use highwater_status::last_state::MAX_DEVICES;
 use std::sync::{Arc, OnceLock};
 
 /// A GPU's table is made at its first block, which comes before a tracker has found the GPU.

@@ -1,0 +1,80 @@
+//! Which word of `last.bin` holds what.
+
+/// The most devices that a tracker measures.
+pub const MAX_DEVICES: usize = 32;
+/// The most threads that leave their open scope behind.
+pub const MAX_THREADS: usize = 64;
+/// The longest scope path, in bytes.
+pub const MAX_PATH_BYTES: usize = 480;
+
+pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"hwlast\0\0");
+pub(super) const VERSION: u64 = 1;
+
+/// Two cache lines, since processors fetch them in pairs. Each writer has a line of its own.
+const LINE: usize = 16;
+/// The words of a place: what is open, the phase, the step, the path's length, and the path.
+const PLACE: usize = 4 + MAX_PATH_BYTES / 8;
+/// The words of a level: the allocated bytes, and each kind of model data.
+pub(super) const LEVEL: usize = 5;
+const THREAD: usize = LINE + 2 * PLACE;
+const FIRST_THREAD: usize = LINE + MAX_DEVICES * LINE;
+pub(super) const WORDS: usize = FIRST_THREAD + MAX_THREADS * THREAD;
+pub(crate) const BYTES: usize = WORDS * 8;
+
+/// The first line, after the magic number and the version.
+pub(super) mod header {
+    pub const FINISHED_STEPS: usize = 2;
+    pub const FAILED_STEPS: usize = 3;
+    pub const STATUS_TAKEN_AT: usize = 4;
+    pub const REFUSED_BYTES: usize = 5;
+    pub const REFUSED_AT: usize = 6;
+    pub const REFUSED_WITHOUT_SLOT: usize = 7;
+}
+
+/// The words of a device's line.
+pub(super) mod device {
+    pub const ID: usize = 0;
+    /// All that the first release wrote or reads of a reading.
+    pub const ALLOCATED: usize = 1;
+    pub const LEVEL_COUNTER: usize = 2;
+    pub const LEVELS: usize = 3;
+    pub const PEAK_COUNTER: usize = 13;
+    /// The peak that was written last. Only the writer uses it.
+    pub const PEAK_BYTES: usize = 14;
+}
+
+/// The words of a thread's line.
+pub(super) mod thread {
+    pub const COUNTER: usize = 0;
+    /// The counter plus 1, if the host has refused the thread an allocation since it was set.
+    pub const REFUSED: usize = 1;
+}
+
+#[inline]
+pub(super) fn device_line(index: usize) -> usize {
+    LINE + index % MAX_DEVICES * LINE
+}
+
+#[inline]
+pub(super) fn thread_line(thread: usize) -> usize {
+    FIRST_THREAD + thread % MAX_THREADS * THREAD
+}
+
+#[inline]
+pub(super) fn thread_place(thread: usize, slot: usize) -> usize {
+    thread_line(thread) + LINE + slot * PLACE
+}
+
+/// The words of a peak: a level, the number of steps before it, and a place.
+const PEAK: usize = LEVEL + 1 + PLACE;
+/// The words that a thread's line leaves unused.
+const SPARE: usize = LINE - 2;
+/// How many devices have room for their peak.
+pub(super) const DEVICES_WITH_PEAKS: usize = MAX_THREADS * SPARE / (2 * PEAK);
+
+/// Where word `word` of a peak is. The first release's reader takes only a file of its own size, so
+/// the peaks lie in the unused words of the threads' lines.
+pub(super) fn peak_word(device: usize, slot: usize, word: usize) -> usize {
+    let index = (2 * device + slot) * PEAK + word;
+    thread_line(index / SPARE) + (LINE - SPARE) + index % SPARE
+}

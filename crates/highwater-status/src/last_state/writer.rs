@@ -1,0 +1,134 @@
+//! Writes `last.bin`.
+
+use super::layout::{self, DEVICES_WITH_PEAKS, LEVEL, MAGIC, VERSION, device, header, thread};
+use super::mapping::Mapping;
+use super::place::Place;
+use super::reader::LastState;
+use super::two_slots;
+use crate::breakdown::{Kind, ModelBytes};
+use crate::device::DeviceId;
+use std::fs::File;
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+/// The writer. It works without a file too, until its folder gives it one.
+///
+/// Each device, each thread's slot and the count of steps may have only one writer at a time.
+#[derive(Debug)]
+pub struct LastStateWriter(Mapping);
+
+impl LastStateWriter {
+    /// An empty one, with no file.
+    pub fn new() -> io::Result<Self> {
+        let mapping = Mapping::anonymous()?;
+        mapping.words()[0].store(MAGIC, Relaxed);
+        mapping.words()[1].store(VERSION, Relaxed);
+        Ok(Self(mapping))
+    }
+
+    pub(crate) fn move_into(&self, file: &File) -> io::Result<()> {
+        self.0.move_into(file)
+    }
+
+    /// What a reader would find if the trainer died now.
+    pub fn read(&self) -> LastState {
+        LastState::decode(self.0.words())
+    }
+
+    /// Notes the last reading of the tracker's `index`th device.
+    #[inline]
+    pub fn set_level(&self, index: usize, id: DeviceId, allocated: u64, model: &ModelBytes) {
+        let line = &self.0.words()[layout::device_line(index)..];
+        two_slots::write(&line[device::LEVEL_COUNTER], |slot| {
+            let level = &line[device::LEVELS + slot * LEVEL..];
+            encode_level(allocated, model, |at, word| level[at].store(word, Relaxed));
+        });
+        line[device::ALLOCATED].store(allocated, Relaxed);
+        let code = match id {
+            DeviceId::Cpu => 1,
+            DeviceId::Cuda(ordinal) => 2 + u64::from(ordinal),
+        };
+        line[device::ID].store(code, Release);
+    }
+
+    /// The bytes that [`set_peak`](Self::set_peak) was last given for this device.
+    #[inline]
+    pub fn peak_bytes(&self, index: usize) -> u64 {
+        self.0.words()[layout::device_line(index) + device::PEAK_BYTES].load(Relaxed)
+    }
+
+    /// Notes the run's peak on the tracker's `index`th device.
+    pub fn set_peak(
+        &self,
+        index: usize,
+        allocated: u64,
+        model: &ModelBytes,
+        steps_before: u64,
+        place: Place<'_>,
+    ) {
+        let words = self.0.words();
+        let line = &words[layout::device_line(index)..];
+        line[device::PEAK_BYTES].store(allocated, Relaxed);
+        if index < DEVICES_WITH_PEAKS {
+            two_slots::write(&line[device::PEAK_COUNTER], |slot| {
+                let store =
+                    |at, word| words[layout::peak_word(index, slot, at)].store(word, Relaxed);
+                encode_level(allocated, model, store);
+                store(LEVEL, steps_before);
+                place.encode(|at, word| store(LEVEL + 1 + at, word));
+            });
+        }
+    }
+
+    /// Notes what the thread that owns `thread_slot` has open: `None` for nothing.
+    #[inline]
+    pub fn set_open(&self, thread_slot: usize, open: Option<Place<'_>>) {
+        let words = self.0.words();
+        let counter = &words[layout::thread_line(thread_slot) + thread::COUNTER];
+        two_slots::write(counter, |slot| {
+            let record = &words[layout::thread_place(thread_slot, slot)..];
+            match open {
+                Some(place) => place.encode(|at, word| record[at].store(word, Relaxed)),
+                None => record[0].store(0, Relaxed),
+            }
+        });
+    }
+
+    /// Notes how many steps have ended.
+    pub fn set_steps(&self, finished: u64, failed: u64) {
+        self.header(header::FINISHED_STEPS).store(finished, Relaxed);
+        self.header(header::FAILED_STEPS).store(failed, Relaxed);
+    }
+
+    /// Notes that the trainer took a status at this time, whether or not it could write it.
+    pub fn set_status_time(&self, at: f64) {
+        (self.header(header::STATUS_TAKEN_AT)).store(at.to_bits(), Relaxed);
+    }
+
+    /// Notes that the host refused a thread `bytes`, after which Rust usually aborts. The note
+    /// lapses at the thread's next boundary, or when the trainer has lived on for some seconds.
+    pub fn set_refused(&self, thread_slot: Option<usize>, bytes: u64, at: f64) {
+        self.header(header::REFUSED_BYTES).store(bytes, Relaxed);
+        self.header(header::REFUSED_AT).store(at.to_bits(), Relaxed);
+        (self.header(header::REFUSED_WITHOUT_SLOT)).store(thread_slot.is_none().into(), Release);
+        if let Some(slot) = thread_slot {
+            let line = &self.0.words()[layout::thread_line(slot)..];
+            let count = line[thread::COUNTER].load(Relaxed);
+            line[thread::REFUSED].store(count.wrapping_add(1), Release);
+        }
+    }
+
+    fn header(&self, word: usize) -> &AtomicU64 {
+        &self.0.words()[word]
+    }
+}
+
+#[inline]
+fn encode_level(allocated: u64, model: &ModelBytes, store: impl Fn(usize, u64)) {
+    const { assert!(1 + Kind::ALL.len() == LEVEL) };
+    store(0, allocated);
+    for &kind in Kind::ALL {
+        store(1 + kind as usize, model[kind]);
+    }
+}
