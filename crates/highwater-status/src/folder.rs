@@ -1,9 +1,9 @@
 //! A trainer's own folder in the status directory.
 
-use crate::Status;
-use crate::directory::{LAST_STATE_FILE, LOCK_FILE, STATUS_FILE};
+use crate::directory::{self, LAST_STATE_FILE, LOCK_FILE, STATUS_FILE};
 use crate::last_state::LastStateWriter;
 use crate::limits::readable_json;
+use crate::{ExitReason, Status};
 use highwater_runtime::ParentOnlyFile;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
@@ -13,9 +13,10 @@ use std::path::{Path, PathBuf};
 
 const ID_DIGITS: usize = 8;
 /// The next status, while it is being written.
-const DRAFT_FILE: &str = ".status.json";
-/// Space for the last status, in case the directory is full by then.
-const RESERVE_FILE: &str = ".reserve";
+const DRAFT_FILE: &str = ".draft";
+/// Space for the last status, in case the directory is full by then. The first release's trainers
+/// know this name, so their sweeps remove it too.
+const RESERVE_FILE: &str = ".status.json";
 const RESERVE_BYTES: usize = 32 << 10;
 
 /// A random id for a trainer, which is also the name of its folder.
@@ -127,6 +128,9 @@ impl Folder {
         }
         let written = written.or_else(|error| self.write_into_reserve(status).map_err(|_| error));
         let _ = fs::remove_file(self.path.join(RESERVE_FILE));
+        if written.is_ok() && is_finished(status) {
+            let _ = fs::remove_file(self.path.join(LAST_STATE_FILE));
+        }
         written
     }
 
@@ -176,6 +180,21 @@ fn create_readable(path: &Path) -> io::Result<File> {
 
 fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+fn is_finished(status: &Status) -> bool {
+    // `unknown` is a tracker that was dropped, or a call of `process::exit`.
+    status.exit.as_ref().is_some_and(|exit| {
+        matches!(exit.reason, ExitReason::Finished | ExitReason::Unknown)
+            && exit.code.is_none_or(|code| code == 0)
+    })
+}
+
+/// Whether the folder's job ended with nothing wrong. Such a job removes its `last.bin`, so the
+/// folders of a crash loop are not parsed for this.
+pub fn has_finished(folder: &Path) -> bool {
+    !folder.join(LAST_STATE_FILE).exists()
+        && directory::read(folder).is_ok_and(|status| is_finished(&status))
 }
 
 /// Removes a dead trainer's folder. It stays if a user has put a file of their own into it.

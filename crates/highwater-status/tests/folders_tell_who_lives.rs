@@ -148,7 +148,7 @@ fn an_ending_is_written_where_no_new_file_can_be() {
     let last_state = LastStateWriter::new().unwrap();
     let folder = Folder::create(root.path(), &status, Some(&last_state)).unwrap();
     let path = root.path().join("00000001");
-    fs::create_dir(path.join(".status.json")).unwrap();
+    fs::create_dir(path.join(".draft")).unwrap();
     status.devices[0].scopes = rows(1000, 100, 'x');
     folder.write(&status).unwrap_err();
     status.exit = Some(build!(Exit {

@@ -1,5 +1,6 @@
 //! The real binaries, together.
 
+mod deaths_are_never_lost;
 mod demo_learns;
 mod demo_refuses_bad_input;
 mod directory_faults_spare_training;

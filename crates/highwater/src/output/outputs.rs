@@ -105,12 +105,15 @@ impl Outputs {
             return;
         }
         let began = Instant::now();
-        for (thread, urgency) in self.threads() {
-            urgency.note_refusal();
-            thread.wake();
-        }
-        for (thread, _) in self.threads() {
-            thread.wait_until_resting(REFUSAL_PATIENCE.saturating_sub(began.elapsed()));
+        // The first status doesn't wait for the sources of blocks, which can take long to look up.
+        for _ in 0..2 {
+            for (thread, urgency) in self.threads() {
+                urgency.note_refusal();
+                thread.wake();
+            }
+            for (thread, _) in self.threads() {
+                thread.wait_until_resting(REFUSAL_PATIENCE.saturating_sub(began.elapsed()));
+            }
         }
         *waited += began.elapsed();
     }

@@ -31,7 +31,7 @@ use std::time::{Duration, Instant};
 use writer::Writer;
 
 const WRITE_PERIOD: Duration = Duration::from_millis(100);
-/// After how many refusals the open step is written, since a program may handle them for ever.
+/// In how many rounds a refusal has the open step written. A program may handle them for ever.
 const MAX_REFUSALS: u32 = 16;
 
 #[derive(Debug)]

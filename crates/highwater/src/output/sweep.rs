@@ -1,6 +1,6 @@
 //! Removes the folders of dead trainers.
 
-use highwater_status::{ExitReason, directory, folder};
+use highwater_status::{directory, folder};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,7 +12,7 @@ pub(super) fn sweep(root: &Path, most: usize, max_age: Duration) {
     dead.sort_unstable_by(|one, other| other.cmp(one));
     let mut surplus = dead.len().saturating_sub(most);
     dead.retain(|(age, path)| {
-        let must_go = *age > max_age || surplus > 0 && has_finished(path);
+        let must_go = *age > max_age || surplus > 0 && folder::has_finished(path);
         if must_go {
             surplus = surplus.saturating_sub(1);
             folder::remove(path);
@@ -39,20 +39,11 @@ fn dead_folders(root: &Path) -> Vec<(Duration, PathBuf)> {
         .collect()
 }
 
-fn has_finished(path: &Path) -> bool {
-    let exit = directory::read(path).ok().and_then(|status| status.exit);
-    // `unknown` is a tracker that was dropped, or a call of `process::exit`.
-    exit.is_some_and(|exit| {
-        matches!(exit.reason, ExitReason::Finished | ExitReason::Unknown)
-            && exit.code.is_none_or(|code| code == 0)
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use highwater_status::folder::Folder;
-    use highwater_status::{Exit, Status, build};
+    use highwater_status::{Exit, ExitReason, Status, build};
     use std::fs::{self, File};
     use std::time::SystemTime;
 

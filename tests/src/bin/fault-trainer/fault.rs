@@ -3,12 +3,20 @@
 use crate::system;
 use crate::witness::Witnessed;
 use highwater::enter_scope;
+use std::hint::black_box;
 use std::mem::forget;
 use std::time::Duration;
 
 pub const STEPS_IN_A_ROUND: usize = 20;
 const FAULTY_STEP: usize = 3;
 const NAMES_IN_A_STEP: usize = 1_000_000 / STEPS_IN_A_ROUND;
+/// More than a process's address space has room for.
+const TOO_MUCH: usize = 1 << 60;
+
+/// Memory that is counted exactly, and takes no room.
+fn untouched(bytes: usize) -> Vec<u8> {
+    black_box(Vec::with_capacity(bytes))
+}
 
 #[derive(Default)]
 pub struct Fault {
@@ -38,6 +46,27 @@ impl Fault {
             _ if self.steps != FAULTY_STEP => {}
             "panic" => panic!("a fault in the loss"),
             "die" => system::kill_self(),
+            "abort" => {
+                let _held = untouched(100 << 20);
+                let spike = enter_scope("spike");
+                untouched(500 << 20);
+                drop(spike);
+                std::process::abort();
+            }
+            "refused" => drop(untouched(TOO_MUCH)),
+            "refused-and-handled" => {
+                for _ in 0..20_000 {
+                    assert!(
+                        black_box(&mut Vec::<u8>::new())
+                            .try_reserve(TOO_MUCH)
+                            .is_err()
+                    );
+                }
+            }
+            "grow" => {
+                let _held = untouched(3 << 30);
+                while !system::input_closes_within(Duration::from_secs(1)) {}
+            }
             "fork" => {
                 system::fork(|| ()).wait();
                 system::fork(|| {
@@ -52,6 +81,7 @@ impl Fault {
     pub fn end_step(&mut self, step: Witnessed) {
         match self.kind.as_str() {
             "" | "hurry" | "panic" | "die" | "fork" => {}
+            "abort" | "refused" | "refused-and-handled" | "grow" => {}
             "guards-out-of-order" => drop([enter_scope("outer"), enter_scope("inner")]),
             "leaked-scope" => forget(enter_scope("leaked")),
             "leaked-step" => return forget(step),
