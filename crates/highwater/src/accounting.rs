@@ -8,6 +8,7 @@ pub(crate) mod blocks;
 pub(crate) mod books;
 pub(crate) mod chunks;
 pub(crate) mod device;
+mod device_list;
 pub(crate) mod devices;
 pub(crate) mod history;
 pub(crate) mod ledger;

@@ -3,6 +3,7 @@
 mod address_set;
 pub(crate) mod backtrace;
 pub(crate) mod built_in;
+mod byte_count;
 pub(crate) mod counting;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;

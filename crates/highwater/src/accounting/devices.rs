@@ -1,6 +1,7 @@
 //! The devices that a tracker measures. The list only grows, so a scope reads it without a lock.
 
 use super::device::Device;
+use super::device_list::DeviceList;
 use super::meter::{Holder, Meter, Sensor};
 use super::shared_meters;
 use crate::source::built_in::gpus_in_use;
@@ -9,9 +10,9 @@ use highwater_runtime::{Lock, Warnings, problem, uncounted};
 use highwater_status::DeviceId;
 use highwater_status::last_state::MAX_DEVICES;
 use std::fmt;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 /// The devices that the builder has named.
 #[derive(Default)]
@@ -60,10 +61,8 @@ impl Iterator for DeviceSet {
 }
 
 pub(crate) struct Devices {
-    list: [OnceLock<Device>; MAX_DEVICES],
-    present: AtomicU32,
+    list: DeviceList<Device, MAX_DEVICES>,
     slow: AtomicU32,
-    main: AtomicUsize,
     /// Whether the builder, or model data on a GPU, has settled which device is the main one.
     main_is_settled: AtomicBool,
     discovers: bool,
@@ -77,10 +76,8 @@ impl Devices {
     /// No devices, for a tracker that is switched off.
     pub fn none(holder: Holder, warnings: Arc<Warnings>) -> Self {
         Self {
-            list: Default::default(),
-            present: 0.into(),
+            list: DeviceList::new(),
             slow: 0.into(),
-            main: 0.into(),
             main_is_settled: false.into(),
             discovers: false,
             registrations_seen: 0.into(),
@@ -99,7 +96,7 @@ impl Devices {
         for (device, probe) in named.list {
             devices.add(device, probe);
         }
-        if devices.discovers || devices.present.load(Relaxed) == 0 {
+        if devices.discovers || devices.list.present() == 0 {
             devices.require(DeviceId::Cpu);
         }
         devices.discover();
@@ -108,18 +105,18 @@ impl Devices {
 
     #[inline]
     pub fn get(&self, index: usize) -> Option<&Device> {
-        self.list.get(index)?.get()
+        self.list.get(index)
     }
 
     #[inline]
     pub fn main(&self) -> usize {
-        self.main.load(Acquire)
+        self.list.main()
     }
 
     /// All of them, the main one first.
     pub fn iter(&self) -> impl Iterator<Item = (usize, &Device)> {
         let main = self.main();
-        let others = DeviceSet(self.present.load(Acquire)).filter(move |&index| index != main);
+        let others = DeviceSet(self.list.present()).filter(move |&index| index != main);
         [main]
             .into_iter()
             .chain(others)
@@ -129,7 +126,7 @@ impl Devices {
     /// Those of `set` that exist.
     #[inline]
     pub fn present(&self, set: DeviceSet) -> DeviceSet {
-        DeviceSet(set.0 & self.present.load(Acquire))
+        DeviceSet(set.0 & self.list.present())
     }
 
     /// Those of `set` that are cheap enough for a scope, and `main`.
@@ -154,7 +151,7 @@ impl Devices {
             .get(index)
             .is_some_and(|device| device.id() != DeviceId::Cpu);
         if is_gpu && !self.main_is_settled.swap(true, Relaxed) {
-            self.main.store(index, Release);
+            self.list.set_main(index);
         }
     }
 
@@ -192,7 +189,7 @@ impl Devices {
         if let Some(index) = self.index_of(device) {
             return Some(index);
         }
-        let index = self.present.load(Relaxed).count_ones() as usize;
+        let index = self.list.next_index();
         let meter = match probe {
             _ if index == MAX_DEVICES => Err(format!("the limit is {MAX_DEVICES} devices").into()),
             // The builder's probe is this tracker's alone, and so is its meter.
@@ -205,11 +202,10 @@ impl Devices {
         match meter {
             Ok(meter) => {
                 let warnings = Arc::clone(&self.warnings);
-                self.list[index].get_or_init(|| Device::open(meter, self.holder, warnings));
-                self.present.fetch_or(1 << index, Release);
+                self.list.push(Device::open(meter, self.holder, warnings));
                 self.note_slow_probes();
                 if !self.main_is_settled.load(Relaxed) && self.main() == 0 {
-                    self.main.store(index, Release);
+                    self.list.set_main(index);
                 }
                 Some(index)
             }

@@ -3,6 +3,9 @@
 //! Two facts keep it simple. An address is inserted only while its block is live, so it is never
 //! in the set twice. And only the thread that frees the block removes it.
 
+#[cfg(model_check)]
+use highwater_models::AtomicUsize;
+#[cfg(not(model_check))]
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,6 +14,7 @@ const VACANT: usize = 0;
 const REACH: usize = 4;
 
 /// One cache line.
+#[derive(Default)]
 #[repr(align(64))]
 struct Bucket {
     addresses: [AtomicUsize; 7],
@@ -23,6 +27,13 @@ struct Bucket {
 pub(crate) struct AddressSet<const BUCKETS: usize>([Bucket; BUCKETS]);
 
 impl<const BUCKETS: usize> AddressSet<BUCKETS> {
+    /// The model checker's atomics can't be constants.
+    #[cfg(model_check)]
+    pub fn new() -> Self {
+        Self(std::array::from_fn(|_| Bucket::default()))
+    }
+
+    #[cfg(not(model_check))]
     pub const fn new() -> Self {
         Self(
             [const {
@@ -77,6 +88,7 @@ impl<const BUCKETS: usize> AddressSet<BUCKETS> {
 }
 
 #[cfg(test)]
+#[cfg(not(model_check))]
 mod tests {
     use super::*;
     use std::collections::BTreeSet;

@@ -2,26 +2,17 @@
 #![allow(unsafe_code)]
 
 use super::address_set::AddressSet;
+use super::byte_count::ByteCount;
 use super::host_events;
 use super::probe::{Probe, ProbeError, Reading};
 use highwater_runtime::Uncounted;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64};
 
-#[repr(align(128))]
-struct Counts {
-    now: AtomicI64,
-    peak: AtomicI64,
-    is_installed: AtomicBool,
-}
-
-static COUNTS: Counts = Counts {
-    now: AtomicI64::new(0),
-    peak: AtomicI64::new(0),
-    is_installed: AtomicBool::new(false),
-};
+static COUNT: ByteCount = ByteCount::new();
+static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// The widest alignment that is being tallied, and the sum so far.
@@ -59,23 +50,13 @@ impl<A> CountingAllocator<A> {
     }
 }
 
-#[inline]
-fn add(bytes: i64) -> bool {
-    let now = COUNTS.now.fetch_add(bytes, Relaxed) + bytes;
-    let is_peak = bytes > 0 && now > COUNTS.peak.load(Relaxed);
-    if is_peak {
-        COUNTS.peak.fetch_max(now, Relaxed);
-    }
-    is_peak
-}
-
 /// Highwater's own blocks. One that finds no room here is counted, from its allocation to its free.
 static OWN_BLOCKS: AddressSet<{ 1 << 15 }> = AddressSet::new();
 
 #[inline]
 fn count(bytes: i64, align: usize) {
-    if add(bytes) {
-        COUNTS.is_installed.store(true, Relaxed);
+    if COUNT.add(bytes) && !IS_INSTALLED.load(Relaxed) {
+        IS_INSTALLED.store(true, Relaxed);
     }
     let (widest, sum) = TALLY.get();
     if align <= widest {
@@ -171,20 +152,20 @@ impl PinnedBytes {
     /// Counts `bytes`.
     pub fn new(bytes: u64) -> Self {
         let bytes = bytes.min(1 << 56) as i64;
-        add(bytes);
+        COUNT.add(bytes);
         Self(bytes)
     }
 }
 
 impl Drop for PinnedBytes {
     fn drop(&mut self) {
-        add(-self.0);
+        COUNT.add(-self.0);
     }
 }
 
 /// Any program has allocated something by the time that it builds a tracker.
 pub(super) fn is_installed() -> bool {
-    COUNTS.is_installed.load(Relaxed)
+    IS_INSTALLED.load(Relaxed)
 }
 
 /// Runs `work`, and sums the blocks up to an alignment of `widest` that this thread keeps.
@@ -211,11 +192,7 @@ impl Probe for HeapProbe {
 
     #[inline]
     fn read(&mut self) -> Result<Reading, ProbeError> {
-        let peak = if COUNTS.peak.load(Relaxed) == 0 {
-            0
-        } else {
-            COUNTS.peak.swap(0, Relaxed)
-        };
-        Ok(Reading::new(COUNTS.now.load(Relaxed).max(0) as u64).peak(peak as u64))
+        let (now, peak) = COUNT.read();
+        Ok(Reading::new(now).peak(peak))
     }
 }
