@@ -8,16 +8,17 @@ use super::blocks::shared::Blocks;
 use super::history::{FinishedStep, History};
 use super::ledger::Ledger;
 use super::level::{Level, Peaks};
-use super::open_regions::{OpenRegions, RegionInfo, Role};
+use super::open_regions::OpenRegions;
 use super::origins::{Breakdown, Origins};
-use super::position::Site;
+use super::position::Position;
 use super::recent::Recent;
-use super::rows::{Rows, rows_of};
+use super::region_info::{RegionInfo, Role};
+use super::rows::{Figures, Rows, rows_of};
 use super::step_peaks::StepPeak;
 use super::tags::Tags;
 use crate::source::probe::Reading;
-use highwater_status::NamedBytes;
 use highwater_status::recording::Region;
+use highwater_status::{NamedBytes, Phase};
 use std::sync::Arc;
 
 /// A step, or the time between two steps.
@@ -179,12 +180,19 @@ impl Account {
     }
 
     /// Opens a region. Call this after a reading.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self, info: RegionInfo) {
         let now = self.level();
         if info.kind != Region::Scope {
-            self.end_phase();
+            self.before_step_or_phase(&info, now);
         }
+        self.regions.enter(info, now, self.unrelated_bytes());
+        self.pass_boundary(info.kind, info.role, now);
+    }
+
+    #[inline(never)]
+    fn before_step_or_phase(&mut self, info: &RegionInfo, now: Level) {
+        self.end_phase();
         if info.kind == Region::Step {
             if self.open_steps == 0 {
                 self.keep_if_worst();
@@ -197,18 +205,46 @@ impl Account {
             }
             self.open_steps += 1;
         }
-        self.regions.enter(info, now, self.unrelated_bytes());
-        self.pass_boundary(&info, now);
     }
 
     /// Closes a region. Call this after a reading. The rows show the region only if it `is_whole`.
-    #[inline]
+    #[inline(always)]
     pub fn leave(&mut self, key: u64, is_whole: bool) -> Option<Ended> {
-        let region = self.regions.leave(key, self.now)?;
-        let figures = self
-            .regions
-            .figures(&region, self.now, self.unrelated_bytes());
-        let RegionInfo { kind, position, .. } = region.info;
+        let (is_in_step, unrelated_bytes) = (self.open_steps > 0, self.unrelated_bytes());
+        let (regions, region) = self.regions.closing(key)?;
+        let figures = regions.figures(region, self.now, unrelated_bytes);
+        let RegionInfo {
+            kind,
+            position,
+            role,
+            step,
+            ..
+        } = region.info;
+        let ended = Ended {
+            peaks: region.peaks,
+            is_estimate: figures.is_estimate,
+        };
+        self.regions.pop(self.now);
+        if kind == Region::Scope && is_in_step && position.phase != Phase::Other {
+            // Nearly all regions are such scopes, which count toward one row and end nothing.
+            self.rows.add(position, &figures, true);
+        } else {
+            self.add_rows(kind, position, figures, is_whole);
+            if kind != Region::Scope {
+                self.end_phase();
+            }
+            if kind == Region::Step {
+                self.end_step(step.unwrap_or(0), ended.peaks, is_whole);
+            } else if !is_in_step && (kind == Region::Phase || self.regions.is_empty()) {
+                self.rows.show_outside();
+            }
+        }
+        self.pass_boundary(kind, role, self.level());
+        Some(ended)
+    }
+
+    #[inline(never)]
+    fn add_rows(&mut self, kind: Region, position: Position, figures: Figures, is_whole: bool) {
         let is_in_step = self.open_steps > 0;
         for (position, figures) in rows_of(kind, position, figures) {
             match is_whole || is_in_step {
@@ -216,34 +252,18 @@ impl Account {
                 false => self.rows.add_unshown(position, &figures),
             }
         }
-        if kind != Region::Scope {
-            self.end_phase();
-        }
-        if kind == Region::Step {
-            self.end_step(region.info.step.unwrap_or(0), region.peaks, is_whole);
-        } else if !is_in_step && (kind == Region::Phase || self.regions.is_empty()) {
-            self.rows.show_outside();
-        }
-        self.pass_boundary(&region.info, self.level());
-        Some(Ended {
-            peaks: region.peaks,
-            is_estimate: figures.is_estimate,
-        })
     }
 
-    #[inline]
-    fn pass_boundary(&mut self, info: &RegionInfo, now: Level) {
+    #[inline(always)]
+    fn pass_boundary(&mut self, kind: Region, role: Role, now: Level) {
         // A thread that polls in a scope must not hide that the training loop hangs.
-        self.activity += u64::from(info.role != Role::Unrelated || !self.origins.has_stepped());
-        let leading = self.regions.leading();
-        let position = leading.map(|info| info.position).unwrap_or_default();
+        self.activity += u64::from(role != Role::Unrelated || !self.origins.has_stepped());
         if let Some(blocks) = self.origins.blocks() {
-            let is_in_step = leading.is_some_and(|info| info.step.is_some());
-            blocks.pass_boundary(Site::new(position, is_in_step));
+            blocks.pass_boundary(self.regions.site());
         }
-        match info.kind {
+        match kind {
             Region::Scope => self.origins.pass_boundary(now),
-            _ => self.origins.begin_phase(position.phase, now),
+            _ => self.origins.begin_phase(self.regions.position().phase, now),
         }
     }
 

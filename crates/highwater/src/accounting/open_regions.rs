@@ -4,126 +4,63 @@
 //! decides which of them is named for a peak, and which figures are only estimates.
 
 use super::level::{Level, Peaks};
-use super::position::Position;
+use super::own_share::OwnShare;
+use super::position::{Position, Site};
+use super::region_info::{RegionInfo, Role};
 use super::rows::Figures;
-use highwater_status::Phase;
-use highwater_status::recording::Region;
 
-/// How a thread stands to the training loop.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// It runs the job, or has opened a step or a phase.
-    Leader,
-    /// It works in a leader's place, because an adapter has carried the leader's context to it.
-    Deputy,
-    /// It does a part of a leader's open scope, as a thread of a pool does.
-    Worker,
-    /// It has nothing to do with a step or a phase, like a data loader's thread.
-    #[default]
-    Unrelated,
-}
-
-/// A region as its thread describes it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct RegionInfo {
-    /// Unique in the process. The high half is the number of the stack that holds the region.
-    pub key: u64,
-    /// The key of the region around it, or 0.
-    pub parent: u64,
-    pub kind: Region,
-    pub position: Position,
-    pub step: Option<u64>,
-    pub role: Role,
-    /// The number of the leader's stack, which its deputies and workers share.
-    pub team: u32,
-}
-
-impl RegionInfo {
-    /// Of all open regions, the newest with the highest rank is named for a peak.
-    #[inline]
-    pub fn rank(&self) -> u8 {
-        match self.role {
-            Role::Leader | Role::Deputy => match (self.step, self.position.phase) {
-                (Some(_), _) => 4,
-                (None, Phase::Other) => 2,
-                (None, _) => 3,
-            },
-            Role::Unrelated => 1,
-            Role::Worker => 0,
-        }
-    }
-
-    #[inline]
-    fn stack(&self) -> u32 {
-        (self.key >> 32) as u32
-    }
-}
-
-/// What a region does while no region inside it is open.
+/// The region that is named for a peak.
 #[derive(Clone, Copy, Debug, Default)]
-struct OwnShare {
-    open_children: u32,
-    /// The level at the start, plus all that the children have retained.
-    base: i64,
-    children_began_at: u64,
-    growth: u64,
+struct Leading {
+    index: u32,
+    rank: u8,
+    position: Position,
+    site: Site,
 }
 
-impl OwnShare {
+impl Leading {
+    /// Takes in the region at `index`, which is the newest.
     #[inline]
-    fn starting_at(now: u64) -> Self {
-        Self {
-            base: now as i64,
-            ..Self::default()
+    fn update(&mut self, index: usize, info: &RegionInfo) {
+        let rank = info.rank();
+        if rank >= self.rank {
+            *self = Self {
+                index: index as u32,
+                rank,
+                position: info.position,
+                site: Site::new(info.position, info.step.is_some()),
+            };
         }
-    }
-
-    #[inline]
-    fn fold(&mut self, peak: u64) {
-        if self.open_children == 0 {
-            self.growth = self
-                .growth
-                .max((peak as i64).saturating_sub(self.base).max(0) as u64);
-        }
-    }
-
-    #[inline]
-    fn child_begins(&mut self, now: u64) {
-        if self.open_children == 0 {
-            self.children_began_at = now;
-        }
-        self.open_children += 1;
-    }
-
-    #[inline]
-    fn child_ends(&mut self, now: u64) {
-        if self.open_children == 1 {
-            self.base = (self.base).wrapping_add(now.wrapping_sub(self.children_began_at) as i64);
-        }
-        self.open_children = self.open_children.saturating_sub(1);
-    }
-
-    #[inline]
-    fn retained(&self, now: u64) -> i64 {
-        let until = match self.open_children {
-            0 => now,
-            _ => self.children_began_at,
-        };
-        (until as i64).wrapping_sub(self.base)
     }
 }
 
 /// Counts how often a boundary came from another stack, or team, than the boundary before it.
 #[derive(Debug, Default)]
 struct Switches {
-    last: u32,
-    count: u64,
+    last: (u32, u32),
+    of_stack: u64,
+    of_team: u64,
 }
 
 impl Switches {
     #[inline]
-    fn note(&mut self, number: u32) {
-        self.count += u64::from(std::mem::replace(&mut self.last, number) != number);
+    fn note(&mut self, info: &RegionInfo) {
+        let now = ((info.key >> 32) as u32, info.team);
+        if now != self.last {
+            self.of_stack += 1;
+            self.of_team += u64::from(now.1 != self.last.1);
+            self.last = now;
+        }
+    }
+
+    /// A leader's figures include its workers' on purpose. Any other thread's are its own only
+    /// while it works alone.
+    #[inline]
+    fn count(&self, role: Role) -> u64 {
+        match role {
+            Role::Leader => self.of_team,
+            _ => self.of_stack,
+        }
     }
 }
 
@@ -132,6 +69,7 @@ pub(crate) struct OpenRegion {
     pub info: RegionInfo,
     pub peaks: Peaks,
     own: OwnShare,
+    leading_before: Leading,
     began_beside_others: bool,
     switches_before: u64,
     unrelated_bytes_before: u64,
@@ -141,12 +79,10 @@ pub(crate) struct OpenRegion {
 pub(crate) struct OpenRegions {
     /// Oldest first.
     list: Vec<OpenRegion>,
-    /// The index of the region that is named for a peak.
-    leading: usize,
+    leading: Leading,
     /// What happens while no region is open.
     outside: OwnShare,
-    stack_switches: Switches,
-    team_switches: Switches,
+    switches: Switches,
 }
 
 impl OpenRegions {
@@ -161,12 +97,19 @@ impl OpenRegions {
     /// The region that is named for a peak now.
     #[inline]
     pub fn leading(&self) -> Option<&RegionInfo> {
-        self.list.get(self.leading).map(|region| &region.info)
+        self.list
+            .get(self.leading.index as usize)
+            .map(|region| &region.info)
     }
 
     #[inline]
     pub fn position(&self) -> Position {
-        self.leading().map(|info| info.position).unwrap_or_default()
+        self.leading.position
+    }
+
+    #[inline]
+    pub fn site(&self) -> Site {
+        self.leading.site
     }
 
     #[inline]
@@ -186,49 +129,65 @@ impl OpenRegions {
             // Its leader's step is over.
             info.role = Role::Unrelated;
         }
-        self.note_boundary(&info);
+        self.switches.note(&info);
         let began_beside_others = info.role != Role::Leader
             && (self.list.last())
                 .is_some_and(|last| last.info.key != info.parent || last.began_beside_others);
-        self.outside.child_begins(now.allocated);
-        if let Some(parent) = self.parent_of(&info) {
+        if self.list.is_empty() {
+            self.outside.child_begins(now.allocated);
+        } else if let Some(parent) = self.parent_of(info.parent) {
             parent.child_begins(now.allocated);
         }
-        if self
-            .leading()
-            .is_none_or(|leading| info.rank() >= leading.rank())
-        {
-            self.leading = self.list.len();
-        }
+        let leading_before = self.leading;
+        self.leading.update(self.list.len(), &info);
         self.list.push(OpenRegion {
             info,
-            peaks: Peaks::starting_at(
-                now,
-                self.list
-                    .get(self.leading)
-                    .map_or(info.position, |leading| leading.info.position),
-            ),
+            peaks: Peaks::starting_at(now, self.leading.position),
             own: OwnShare::starting_at(now.allocated),
+            leading_before,
             began_beside_others,
-            switches_before: self.switches(info.role),
+            switches_before: self.switches.count(info.role),
             unrelated_bytes_before: unrelated_bytes.unwrap_or(0),
         });
     }
 
+    /// Begins to close a region: it becomes the newest, for [`pop`](Self::pop) to take off.
     #[inline]
-    pub fn leave(&mut self, key: u64, now: u64) -> Option<OpenRegion> {
-        let region = match self.list.pop_if(|open| open.info.key == key) {
-            Some(region) => region,
-            None => (self.list).remove(self.list.iter().rposition(|open| open.info.key == key)?),
+    pub fn closing(&mut self, key: u64) -> Option<(&Self, &OpenRegion)> {
+        if self.list.last()?.info.key != key {
+            self.move_to_end(key)?;
+        }
+        let region = self.list.last()?;
+        self.switches.note(&region.info);
+        Some((self, region))
+    }
+
+    #[cold]
+    fn move_to_end(&mut self, key: u64) -> Option<()> {
+        let index = self.list.iter().rposition(|open| open.info.key == key)?;
+        self.list[index..].rotate_left(1);
+        self.leading = Leading::default();
+        for (index, region) in self.list.iter_mut().enumerate() {
+            region.leading_before = self.leading;
+            self.leading.update(index, &region.info);
+        }
+        Some(())
+    }
+
+    /// Takes the newest region off.
+    #[inline]
+    pub fn pop(&mut self, now: u64) {
+        let Some(region) = self.list.last() else {
+            return;
         };
-        self.note_boundary(&region.info);
-        self.outside.child_ends(now);
-        if let Some(parent) = self.parent_of(&region.info) {
+        let parent = region.info.parent;
+        self.leading = region.leading_before;
+        self.list.truncate(self.list.len() - 1);
+        if self.list.is_empty() {
+            self.outside.child_ends(now);
+        } else if let Some(parent) = self.parent_of(parent) {
             parent.child_ends(now);
         }
-        let by_rank = |&index: &usize| self.list[index].info.rank();
-        self.leading = (0..self.list.len()).max_by_key(by_rank).unwrap_or(0);
-        Some(region)
     }
 
     /// The region's figures from its start until now.
@@ -242,7 +201,7 @@ impl OpenRegions {
             own_growth: region.own.growth,
             own_retained: region.own.retained(now),
             is_estimate: region.began_beside_others
-                || self.switches(region.info.role) != region.switches_before,
+                || self.switches.count(region.info.role) != region.switches_before,
         };
         if let Some(total) = unrelated_bytes {
             let unrelated = total.saturating_sub(region.unrelated_bytes_before);
@@ -263,11 +222,7 @@ impl OpenRegions {
 
     /// Starts the share outside all regions afresh.
     pub fn restart_outside(&mut self, now: u64) {
-        self.outside = OwnShare {
-            open_children: self.list.len() as u32,
-            children_began_at: now,
-            ..OwnShare::starting_at(now)
-        };
+        self.outside.restart(now);
     }
 
     /// Starts every open region's figures afresh, because the device has got another probe.
@@ -275,36 +230,13 @@ impl OpenRegions {
         self.restart_outside(now.allocated);
         for region in &mut self.list {
             region.peaks = Peaks::starting_at(now, region.info.position);
-            region.own = OwnShare {
-                open_children: region.own.open_children,
-                children_began_at: now.allocated,
-                ..OwnShare::starting_at(now.allocated)
-            };
+            region.own.restart(now.allocated);
         }
     }
 
     #[inline]
-    fn parent_of(&mut self, child: &RegionInfo) -> Option<&mut OwnShare> {
-        let parent = self
-            .list
-            .iter_mut()
-            .rfind(|open| open.info.key == child.parent)?;
+    fn parent_of(&mut self, key: u64) -> Option<&mut OwnShare> {
+        let parent = self.list.iter_mut().rfind(|open| open.info.key == key)?;
         Some(&mut parent.own)
-    }
-
-    #[inline]
-    fn note_boundary(&mut self, info: &RegionInfo) {
-        self.stack_switches.note(info.stack());
-        self.team_switches.note(info.team);
-    }
-
-    /// A leader's figures include its workers' on purpose. Any other thread's are its own only
-    /// while it works alone.
-    #[inline]
-    fn switches(&self, role: Role) -> u64 {
-        match role {
-            Role::Leader => self.team_switches.count,
-            _ => self.stack_switches.count,
-        }
     }
 }

@@ -1,8 +1,8 @@
 //! What a stack holds for each open region.
 
 use crate::accounting::devices::DeviceSet;
-use crate::accounting::open_regions::{RegionInfo, Role};
 use crate::accounting::position::Position;
+use crate::accounting::region_info::{RegionInfo, Role};
 use highwater_status::Phase;
 use highwater_status::recording::Region;
 use std::fmt::{Debug, Display};

@@ -1,0 +1,64 @@
+//! A region's memory apart from that of the regions inside it.
+
+/// What a region does while no region inside it is open.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct OwnShare {
+    open_children: u32,
+    /// The level at the start, plus all that the children have retained.
+    base: i64,
+    children_began_at: u64,
+    pub growth: u64,
+}
+
+impl OwnShare {
+    #[inline]
+    pub fn starting_at(now: u64) -> Self {
+        Self {
+            base: now as i64,
+            ..Self::default()
+        }
+    }
+
+    /// The share starts afresh at `now`. The children that are open stay so.
+    pub fn restart(&mut self, now: u64) {
+        *self = Self {
+            open_children: self.open_children,
+            children_began_at: now,
+            ..Self::starting_at(now)
+        };
+    }
+
+    #[inline]
+    pub fn fold(&mut self, peak: u64) {
+        if self.open_children == 0 {
+            self.growth = self
+                .growth
+                .max((peak as i64).saturating_sub(self.base).max(0) as u64);
+        }
+    }
+
+    #[inline]
+    pub fn child_begins(&mut self, now: u64) {
+        if self.open_children == 0 {
+            self.children_began_at = now;
+        }
+        self.open_children += 1;
+    }
+
+    #[inline]
+    pub fn child_ends(&mut self, now: u64) {
+        if self.open_children == 1 {
+            self.base = (self.base).wrapping_add(now.wrapping_sub(self.children_began_at) as i64);
+        }
+        self.open_children = self.open_children.saturating_sub(1);
+    }
+
+    #[inline]
+    pub fn retained(&self, now: u64) -> i64 {
+        let until = match self.open_children {
+            0 => now,
+            _ => self.children_began_at,
+        };
+        (until as i64).wrapping_sub(self.base)
+    }
+}
