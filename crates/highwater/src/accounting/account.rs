@@ -18,7 +18,7 @@ use super::step_peaks::StepPeak;
 use super::tags::Tags;
 use crate::source::probe::Reading;
 use highwater_status::recording::Region;
-use highwater_status::{NamedBytes, Phase};
+use highwater_status::{NamedBytes, OriginBytes, Phase};
 use std::sync::Arc;
 
 /// A step, or the time between two steps.
@@ -52,6 +52,7 @@ pub(crate) struct Account {
     laps: Vec<(u64, Peaks)>,
     /// The time since the recording's last sample.
     unrecorded: Option<Peaks>,
+    origins_at_last_sample: OriginBytes,
     /// Whether the stretch that ended last holds the run's worst moment.
     last_stretch_was_worst: bool,
     pub tags: Tags,
@@ -211,8 +212,13 @@ impl Account {
     #[inline(always)]
     pub fn leave(&mut self, key: u64, is_whole: bool) -> Option<Ended> {
         let (is_in_step, unrelated_bytes) = (self.open_steps > 0, self.unrelated_bytes());
+        // An error drops the region's locals on its way out, which says nothing about the region.
+        let end = match is_whole {
+            true => self.now,
+            false => self.origins.most_since_boundary(),
+        };
         let (regions, region) = self.regions.closing(key)?;
-        let figures = regions.figures(region, self.now, unrelated_bytes);
+        let figures = regions.figures(region, end, unrelated_bytes);
         let RegionInfo {
             kind,
             position,

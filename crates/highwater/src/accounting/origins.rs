@@ -59,6 +59,8 @@ pub(crate) struct Origins {
     estimate: OriginBytes,
     phase_peak: Peak,
     boundary_peak: Level,
+    /// What was booked at `boundary_peak`, if some of it has been taken off since.
+    booked_at_boundary_peak: Option<OriginBytes>,
 }
 
 /// Takes `bytes` off the origins in this order, as far as they go.
@@ -113,6 +115,9 @@ impl Origins {
 
     /// Notes model data that is booked by size alone.
     pub fn book(&mut self, kind: Kind, bytes: i64) {
+        if bytes < 0 {
+            self.booked_at_boundary_peak.get_or_insert(self.booked);
+        }
         let parts = &mut self.booked_by_kind[kind as usize];
         match u64::try_from(bytes) {
             Ok(bytes) => {
@@ -131,7 +136,7 @@ impl Origins {
     #[inline]
     pub fn fold(&mut self, level: &Level, pending: impl FnOnce() -> u64) {
         if level.allocated > self.boundary_peak.allocated {
-            self.boundary_peak = *level;
+            self.pass_boundary(*level);
             if level.allocated > self.phase_peak.level.allocated {
                 let mut booked = self.booked;
                 booked[origin_of_new(self.phase, self.has_stepped)] += pending();
@@ -146,6 +151,11 @@ impl Origins {
     #[inline]
     pub fn pass_boundary(&mut self, now: Level) {
         self.boundary_peak = now;
+        self.booked_at_boundary_peak = None;
+    }
+
+    pub fn most_since_boundary(&self) -> u64 {
+        self.boundary_peak.allocated
     }
 
     /// The present instant.
@@ -157,7 +167,8 @@ impl Origins {
     pub fn boundary_peak(&self) -> (Level, Breakdown) {
         let listing = self.table().map(|mut table| table.boundary_peak());
         let level = self.boundary_peak;
-        (level, self.divide(level, &self.booked, listing))
+        let booked = self.booked_at_boundary_peak.unwrap_or(self.booked);
+        (level, self.divide(level, &booked, listing))
     }
 
     /// The running phase so far.
@@ -187,7 +198,7 @@ impl Origins {
             level: now,
             booked: self.booked,
         };
-        self.boundary_peak = now;
+        self.pass_boundary(now);
         if let Some(mut table) = self.table() {
             table.begin_phase();
         }

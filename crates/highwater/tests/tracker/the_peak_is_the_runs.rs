@@ -276,6 +276,16 @@ fn without_events_origins_are_estimated_from_the_phases() {
 }
 
 #[test]
+fn what_an_error_frees_on_its_way_out_is_in_no_row() {
+    let (fake, tracker) = tracked();
+    let layers = || scope("a", || fake.allocate(900)).and(scope("b", || Done::Err(OOM.into())));
+    tracker
+        .run(|| forward(|| layers().inspect_err(|_| fake.free(900))))
+        .unwrap_err();
+    assert_eq!(worst(&tracker).unscoped, []);
+}
+
+#[test]
 fn a_peak_in_an_evaluation_that_fails_keeps_its_rows() {
     let (fake, tracker) = tracked();
     let generate = || scope("generate", || fake.spike(500).and(Done::Err(OOM.into())));

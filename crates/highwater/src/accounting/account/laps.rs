@@ -27,14 +27,16 @@ impl Account {
     pub fn sample(&mut self, looks_back: bool) -> Sample {
         let (now, fresh) = (self.level(), self.peaks_from_now());
         let since = self.unrecorded.replace(fresh).filter(|_| looks_back);
-        let peak = since.unwrap_or(fresh).peak;
-        let breakdown = match self.origins.boundary_peak() {
-            (highest, breakdown)
-                if highest.allocated == peak.allocated && highest.model == peak.model =>
-            {
-                breakdown
-            }
-            _ => self.origins.divide_now(peak),
+        let Peaks { start, peak, .. } = since.unwrap_or(fresh);
+        let origins_now = self.origins.divide_now(now).origins;
+        let origins_at_start = std::mem::replace(&mut self.origins_at_last_sample, origins_now);
+        let (highest, at_highest) = self.origins.boundary_peak();
+        let origins = if highest.allocated == peak.allocated && highest.model == peak.model {
+            at_highest.origins
+        } else if since.is_some() && peak.allocated == start {
+            origins_at_start
+        } else {
+            self.origins.divide_now(peak).origins
         };
         let model = now.capped_model();
         build!(Sample {
@@ -42,7 +44,7 @@ impl Account {
             model,
             peak: peak.allocated,
             peak_model: Some(peak.capped_model()).filter(|at_peak| *at_peak != model),
-            peak_origins: Some(breakdown.origins),
+            peak_origins: Some(origins),
         })
     }
 }
