@@ -42,6 +42,7 @@ pub(crate) struct Ended {
 pub(crate) struct Account {
     /// The last reading's allocated bytes.
     now: u64,
+    is_changed: bool,
     ledger: Ledger,
     regions: OpenRegions,
     open_steps: u32,
@@ -65,7 +66,7 @@ pub(crate) struct Account {
 impl Account {
     /// Starts the figures afresh at a probe's first reading. The ledger and the open regions stay.
     pub fn restart(&mut self, allocated: u64, blocks: Option<Arc<Blocks>>) {
-        self.now = allocated;
+        (self.now, self.is_changed) = (allocated, true);
         let now = self.level();
         self.regions.restart(now);
         self.origins.restart(blocks, now);
@@ -87,6 +88,7 @@ impl Account {
     #[inline]
     pub fn observe(&mut self, reading: Reading) {
         self.recent.note_allocated(reading.peak);
+        self.is_changed |= reading.allocated != self.now;
         // Every peak has seen the level before, so only a rise above it is news.
         if reading.peak > std::mem::replace(&mut self.now, reading.allocated) {
             self.fold(self.ledger.level(reading.peak));
@@ -100,7 +102,14 @@ impl Account {
         }
     }
 
+    /// Whether the level or a peak has changed since the last call.
+    #[inline]
+    pub fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.is_changed)
+    }
+
     fn fold(&mut self, peak: Level) {
+        self.is_changed = true;
         let (non_model, at) = (peak.non_model(), self.regions.position());
         self.regions.fold(&peak, non_model, at);
         self.stretch.peaks.fold(&peak, non_model, at);

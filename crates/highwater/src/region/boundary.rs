@@ -13,8 +13,8 @@ use crate::accounting::level::Level;
 use crate::accounting::names::NameCache;
 use crate::accounting::position::Site;
 use crate::accounting::progress::Progress;
-use crate::output::last_state::note_reading;
 use crate::accounting::region_info::{RegionInfo, Role};
+use crate::output::last_state::note_reading;
 use crate::output::spans::{self, OpenSpan, SpanPlace};
 use highwater_status::last_state::Place;
 use highwater_status::recording::{Region, Sample};
@@ -75,6 +75,24 @@ impl Boundaries {
             role: frame.context.role,
             team: frame.context.team,
         };
+        if kind == Region::Scope && self.job.outputs.recorder.is_none() {
+            self.read(frame.devices, |_, account, is_read| {
+                if is_read {
+                    account.enter(RegionInfo {
+                        kind: Region::Scope,
+                        ..info
+                    });
+                }
+            });
+        } else {
+            self.begin_reported(frame, info);
+        }
+    }
+
+    /// Begins a region that may be a step, or may be recorded.
+    #[inline(never)]
+    fn begin_reported(&mut self, frame: &Frame, info: RegionInfo) {
+        let kind = info.kind;
         let recorded = self.recorded(frame, kind);
         let (mut memory, mut gap_was_worst) = (None, false);
         self.read(frame.devices, |index, account, is_read| {
@@ -115,6 +133,25 @@ impl Boundaries {
     /// Ends the region of `frame`.
     #[inline]
     pub fn end(&mut self, frame: &Frame, kind: Region, outcome: Outcome<'_>) {
+        // Most regions' figures go to their accounts, and nowhere else.
+        let is_plain = kind != Region::Step
+            && !frame.has_span
+            && self.job.outputs.recorder.is_none()
+            && self.failure.is_none()
+            && !matches!(outcome, Outcome::Failed(..))
+            && !panicking();
+        if !is_plain {
+            self.end_reported(frame, kind, outcome);
+        } else if self.job.is_live() {
+            self.read(frame.devices, |_, account, is_read| {
+                account.leave(frame.key, is_read);
+            });
+        }
+    }
+
+    /// Ends a region that may have a span, be a step, be recorded or have failed.
+    #[inline(never)]
+    fn end_reported(&mut self, frame: &Frame, kind: Region, outcome: Outcome<'_>) {
         let place = frame
             .has_span
             .then(|| self.spans.iter().rposition(|span| span.0 == frame.key));
@@ -134,11 +171,9 @@ impl Boundaries {
         }
 
         let recorded = self.recorded(frame, kind);
-        // A scope's figures go to its account, and leave it only for a span or a recording.
-        let is_wanted = span.is_some() || recorded.is_some() || kind == Region::Step;
         let (mut measured, mut tags) = (None, None);
         self.read(frame.devices, |index, account, is_read| {
-            let is_reported = is_wanted && index == frame.main && is_read;
+            let is_reported = index == frame.main && is_read;
             let sample = (is_reported && recorded.is_some()).then(|| account.sample(true));
             if is_reported && span.is_some() && kind == Region::Step {
                 tags = Some(account.tags.clone());
@@ -154,9 +189,6 @@ impl Boundaries {
                 });
             }
         });
-        if !is_wanted {
-            return;
-        }
 
         let error = self
             .failure
@@ -208,7 +240,9 @@ impl Boundaries {
                 continue;
             };
             device.read(|account, is_read| {
-                if let Some(last_state) = &job.outputs.last_state {
+                if account.take_change()
+                    && let Some(last_state) = &job.outputs.last_state
+                {
                     note_reading(last_state, index, device.id(), account, &job.books.names);
                 }
                 each(index, account, is_read);
