@@ -1,0 +1,104 @@
+//! Small trainers with ordinary memory faults, each beside its healthy twin. The tests of the
+//! findings and the tutorial run them.
+
+mod frozen;
+mod leaks;
+mod peaks;
+mod refusals;
+mod trainer;
+
+use candle_core::{Device, Result};
+use clap::{Parser, ValueEnum};
+use highwater::probe::CountingAllocator;
+use trainer::Setting;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator::new();
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Case {
+    /// Each step's loss is kept in a list.
+    KeptLosses,
+    /// The losses are added to a running total.
+    RunningTotal,
+    /// A moving average of the weights keeps its graph.
+    MovingAverage,
+    /// A cache grows without limit.
+    GrowingCache,
+    /// Every hundredth step keeps 8 MiB.
+    RareJumps,
+    /// Each step keeps 8 KiB, among batches of varying length.
+    SmallLeak,
+    /// No fault: batches of varying length.
+    VaryingBatches,
+    /// No fault: a replay buffer that fills.
+    ReplayBuffer,
+    /// An evaluation sums its losses with their graphs.
+    EvaluationSum,
+    /// One batch is six times as long as the others.
+    LongBatch,
+    /// The loss is alive in the optimizer.
+    LossInOptimizer,
+    /// All logits are upcast, outside any scope.
+    UpcastLogits,
+    /// A fused operation cuts the graph.
+    CutGraph,
+    /// A frozen base isn't tracked.
+    UntrackedBase,
+    /// A LoRA keeps the gradients of its frozen base.
+    LoraGradients,
+    /// The first step asks for more than any device has.
+    TooLarge,
+    /// Another process fills the GPU.
+    Neighbour,
+    /// That other process.
+    #[value(hide = true)]
+    FillCard,
+}
+
+/// Runs a small trainer with an ordinary memory fault. `highwater-report show` then names it.
+#[derive(Parser)]
+struct Arguments {
+    case: Case,
+    /// Run the healthy twin, in which the fault is cured.
+    #[arg(long)]
+    cured: bool,
+    #[arg(long, default_value_t = 20)]
+    steps: usize,
+    /// Train on the first GPU. This takes the `cuda` feature.
+    #[arg(long)]
+    gpu: bool,
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let setting = Setting {
+        device: match arguments.gpu {
+            true => Device::new_cuda(0)?,
+            false => Device::Cpu,
+        },
+        steps: arguments.steps,
+        is_cured: arguments.cured,
+    };
+    let train = match arguments.case {
+        Case::KeptLosses => leaks::kept_losses,
+        Case::RunningTotal => leaks::running_total,
+        Case::MovingAverage => leaks::moving_average,
+        Case::GrowingCache => leaks::growing_cache,
+        Case::RareJumps => leaks::rare_jumps,
+        Case::SmallLeak => leaks::small_leak,
+        Case::VaryingBatches => leaks::varying_batches,
+        Case::ReplayBuffer => leaks::replay_buffer,
+        Case::EvaluationSum => peaks::evaluation_sum,
+        Case::LongBatch => peaks::long_batch,
+        Case::LossInOptimizer => peaks::loss_in_optimizer,
+        Case::UpcastLogits => peaks::upcast_logits,
+        Case::CutGraph => peaks::cut_graph,
+        Case::UntrackedBase => frozen::untracked_base,
+        Case::LoraGradients => frozen::lora_gradients,
+        Case::TooLarge => refusals::too_large,
+        Case::Neighbour => refusals::neighbour,
+        Case::FillCard => return refusals::fill_card(&setting),
+    };
+    highwater::run(|| train(&setting))
+}
