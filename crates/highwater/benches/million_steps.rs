@@ -22,8 +22,14 @@ const ALLOWED_GROWTH: u64 = 512 << 10;
 /// The resident memory that no file backs.
 fn anonymous_bytes() -> Result<u64, Box<dyn Error>> {
     let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
-    let kib: u64 = line.ok_or("no RssAnon")?.trim_end_matches("kB").trim().parse()?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:"));
+    let kib: u64 = line
+        .ok_or("no RssAnon")?
+        .trim_end_matches("kB")
+        .trim()
+        .parse()?;
     Ok(kib << 10)
 }
 

@@ -21,7 +21,7 @@ mod untracked_weights;
 mod unused_gradients;
 
 use evidence::Evidence;
-use highwater_status::Finding;
+use highwater_status::{Finding, FindingKind};
 use std::cmp::Reverse;
 
 const RULES: [fn(&Evidence<'_>) -> Option<Finding>; 11] = [
@@ -41,7 +41,17 @@ const RULES: [fn(&Evidence<'_>) -> Option<Finding>; 11] = [
 /// The findings, largest first, and the notes that accuse nothing.
 pub(crate) fn find_all(evidence: &Evidence<'_>) -> (Vec<Finding>, Vec<String>) {
     let (mut findings, notes) = leak::find(evidence);
-    findings.extend(RULES.iter().filter_map(|rule| rule(evidence)));
+    let mut others: Vec<Finding> = RULES.iter().filter_map(|rule| rule(evidence)).collect();
+    // A block that has leaked needs the leak's cure, and no other.
+    let has_leaked = |block: &Finding| {
+        let is_same_place =
+            |leak: &Finding| (leak.phase, &leak.source) == (block.phase, &block.source);
+        block.kind == FindingKind::LargeBlock
+            && block.source.is_some()
+            && findings.iter().any(is_same_place)
+    };
+    others.retain(|finding| !has_leaked(finding));
+    findings.append(&mut others);
     findings.sort_by_key(|finding| Reverse(finding.bytes));
     (findings, notes)
 }

@@ -9,6 +9,7 @@ pub(crate) mod identity;
 pub(crate) mod last_state;
 mod lasting_copy;
 pub(crate) mod moment;
+pub(crate) mod out_of_memory;
 pub(crate) mod outputs;
 mod places;
 mod publisher;

@@ -26,7 +26,9 @@ impl Probe for Card {
     }
 
     fn details(&mut self) -> Result<Details, ProbeError> {
-        Ok(Details::default().capacity(80 * GIB).free(10 * GIB - ALLOCATED.load(Relaxed)))
+        Ok(Details::default()
+            .capacity(80 * GIB)
+            .free(10 * GIB - ALLOCATED.load(Relaxed)))
     }
 }
 
@@ -71,8 +73,12 @@ fn stderr_of(test: &str, case: fn(bool) -> io::Result<()>, recovers: bool) -> St
     }
     let directory = tempfile::tempdir().unwrap();
     let mut child = Command::new(env::current_exe().unwrap());
-    child.args([test, "--exact", "--nocapture"]).env("HIGHWATER_DIR", directory.path());
-    child.env("RUST_BACKTRACE", "0").env("CHILD_RECOVERS", recovers.to_string());
+    child
+        .args([test, "--exact", "--nocapture"])
+        .env("HIGHWATER_DIR", directory.path());
+    child
+        .env("RUST_BACKTRACE", "0")
+        .env("CHILD_RECOVERS", recovers.to_string());
     let output = child.output().unwrap();
     assert_eq!(output.status.success(), recovers);
     String::from_utf8(output.stderr).unwrap()
@@ -89,7 +95,10 @@ fn an_error_tells_the_request_the_holders_and_the_cures() {
         "  It held 9.00 GiB of 80.0 GiB: 7.00 GiB from the forward pass, 2.00 GiB of weights.",
     ];
     assert_eq!(lines[..3], start, "{stderr}");
-    assert!(lines[3].contains("About 70.0 GiB") && lines[4].contains("nvidia-smi"), "{stderr}");
+    assert!(
+        lines[3].contains("About 70.0 GiB") && lines[4].contains("nvidia-smi"),
+        "{stderr}"
+    );
     assert!(!stderr.contains('\x1b'));
     assert_eq!(stderr_of(test, run_out_on_the_card, true), "");
 }

@@ -34,7 +34,7 @@ const NEUTRAL: Cures = Cures {
 const CANDLE: Cures = Cures {
     detach: "If they are tensors that hold a graph, `detach()` them, or keep `to_scalar()` of a loss.",
     name: "If the memory is meant to stay, name it with `hw::name`.",
-    free_graph: "Call `hw::backward_and_free(loss)` in place of `hw::backward(&loss)`, and keep none of the model's outputs.",
+    free_graph: "Call `hw::backward_and_free(loss)` in place of `hw::backward(&loss)`, and keep no loss or output of the model.",
     evaluate: "Add up `to_scalar()` of each loss, keep no batch's outputs, or build the model for evaluation from `hw::detached`.",
     activations: "Split the batch and sum the gradients with `Gradients::accumulate`, or shorten the inputs.",
     optimizer: "candle's optimizers make several copies of each weight that they update: split the largest weights, or train with `Offload`.",

@@ -191,7 +191,7 @@ fn finding(evidence: &Evidence<'_>, sum: &Suspect, sites: &[Suspect]) -> Finding
         bytes_per_step: Some(sum.bytes_per_step),
         phase: sum.phase(),
         scope: (sum.site).and_then(|site| evidence.places.path(site.position().scope)),
-        text: format!("Memory grows by {rate}{place}. {what} {so_far} since step {since}."),
+        text: format!("Memory grows by {rate}{place}. {what} {so_far} since about step {since}."),
         cure: format!("{cure} {}", cures.name),
         source,
     })

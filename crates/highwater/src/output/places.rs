@@ -3,9 +3,10 @@
 use crate::accounting::books::Books;
 use crate::findings::evidence::Places;
 use crate::source::backtrace::{Source, StackId, source_of, unload_debug_info};
-use highwater_runtime::Lock;
+use highwater_runtime::{Lock, spawn_background};
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 /// The program's symbols stay loaded for so long after the last new stack.
@@ -22,6 +23,25 @@ pub(super) struct Sources {
 }
 
 impl Sources {
+    /// Returns `None` if the source isn't known by the deadline. Reading a large program's line
+    /// tables can take seconds, so another thread does it, and keeps its result for later.
+    fn get(self: &Arc<Self>, stack: StackId, deadline: Instant) -> Option<Source> {
+        let known = || self.known.lock().get(&stack).cloned();
+        known().or_else(|| {
+            let patience = deadline.checked_duration_since(Instant::now())?;
+            let (this, (sender, done)) = (Arc::clone(self), mpsc::channel());
+            let resolve = move || {
+                let source = source_of(stack);
+                this.known.lock().insert(stack, source);
+                *this.last_resolved.lock() = Some(Instant::now());
+                let _ = sender.send(());
+            };
+            spawn_background("highwater-lines", resolve).ok()?;
+            done.recv_timeout(patience).ok()?;
+            known()
+        })?
+    }
+
     /// Frees the program's symbols if no new stack has needed them lately.
     pub fn unload_if_idle(&self) {
         let idle = (self.last_resolved.lock()).take_if(|last| last.elapsed() > KEEP_LOADED);
@@ -33,15 +53,15 @@ impl Sources {
 
 pub(super) struct Lookup<'a> {
     books: &'a Books,
-    sources: &'a Sources,
+    sources: &'a Arc<Sources>,
     /// From then on, only sources that are known already are given.
     deadline: Instant,
     has_lacked_line: Cell<bool>,
 }
 
 impl<'a> Lookup<'a> {
-    /// Resolves new stacks for at most about `patience`. A later status takes up the rest.
-    pub fn new(books: &'a Books, sources: &'a Sources, patience: Duration) -> Self {
+    /// Resolves new stacks for at most `patience`. A later status takes up the rest.
+    pub fn new(books: &'a Books, sources: &'a Arc<Sources>, patience: Duration) -> Self {
         Self {
             books,
             sources,
@@ -66,14 +86,7 @@ impl Places for Lookup<'_> {
     }
 
     fn source(&self, stack: StackId) -> Option<String> {
-        let known = self.sources.known.lock().get(&stack).cloned();
-        let source = known.or_else(|| {
-            // No lock is held meanwhile, so a status that is in a hurry never waits for this one.
-            let source = (Instant::now() < self.deadline).then(|| source_of(stack))?;
-            self.sources.known.lock().insert(stack, source.clone());
-            *self.sources.last_resolved.lock() = Some(Instant::now());
-            Some(source)
-        })??;
+        let source = self.sources.get(stack, self.deadline)?;
         (self.has_lacked_line).set(self.has_lacked_line.get() || !source.has_line);
         Some(source.place)
     }

@@ -2,6 +2,7 @@
 
 use super::identity::Identity;
 use super::moment::Namer;
+use super::out_of_memory::prepare_for_abort;
 use super::places::{Lookup, Sources};
 use crate::accounting::books::Books;
 use crate::accounting::device::Device;
@@ -18,8 +19,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-/// How long one status may spend on resolving new stack traces.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// Why a status is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    /// For a file or a scrape. The process may be about to die.
+    Periodic,
+    /// The program has asked for it.
+    Asked,
+    /// The job has ended. A probe that fails leaves its last reading standing, since the driver may
+    /// have shut down.
+    Last,
+}
+
+impl Occasion {
+    /// How long the status may wait for the source lines of new stack traces.
+    fn patience(self) -> Duration {
+        Duration::from_secs(if self == Self::Periodic { 1 } else { 4 })
+    }
+}
 
 /// What is remembered of one device from one status to the next.
 #[derive(Default)]
@@ -49,21 +66,21 @@ impl StatusTaker {
         }
     }
 
-    /// The status now. With `is_last`, a probe that fails leaves its last reading standing, since
-    /// the driver may have shut down.
+    /// The status now.
     pub fn take(
         &self,
         identity: &Identity,
         books: &Books,
         warnings: &Warnings,
-        is_last: bool,
+        occasion: Occasion,
     ) -> Status {
+        let is_last = occasion == Occasion::Last;
         let seconds = self.began.elapsed().as_secs();
         let summarize = |(_, device)| Some((device, Summary::take(device, seconds, is_last)?));
         let summaries: Vec<_> = books.devices.iter().filter_map(summarize).collect();
 
         let mut status = identity.status();
-        let lookup = Lookup::new(books, &self.sources, PATIENCE);
+        let lookup = Lookup::new(books, &self.sources, occasion.patience());
         for (device, summary) in &summaries {
             let weights = books.weights.lock().on(device.id());
             let (findings, notes) = findings::find_all(&Evidence {
@@ -78,6 +95,7 @@ impl StatusTaker {
             let mut described = self.describe(device, summary, books, &lookup, is_main);
             (described.findings, described.notes) = (findings, notes);
             described.notes.extend(lookup.take_hint());
+            prepare_for_abort(&described, summary.refusal.is_some());
             status.devices.push(described);
         }
         self.sources.unload_if_idle();

@@ -5,7 +5,7 @@ use super::ending::Ending;
 use super::lifecycle::Lifecycle;
 use crate::accounting::blocks::built_in as blocks;
 use crate::accounting::device::note_process_exit;
-use crate::output::abort;
+use crate::output::{abort, out_of_memory};
 use crate::region::error_text::ErrorText;
 use crate::region::thread;
 use crate::source::host_events::{self, Listener};
@@ -51,19 +51,24 @@ pub(super) fn add_job(lifecycle: &Arc<Lifecycle>) {
     }
 }
 
-/// A recording holds its open step in memory, which an abort would lose. The handler is installed
-/// only if the program has none of its own, and the process still dies of the signal.
+/// A recording holds its open step in memory, which an abort would lose, and an abort after a
+/// refusal has an account to print. The handler is installed only if the program has none of its
+/// own, and the process still dies of the signal.
 fn install_abort_handler() {
     extern "C" fn handler(signal: libc::c_int) {
         // It is otherwise being called by a later handler, which then decides what happens.
         if aborts_by_default() {
             abort::finish_recordings();
+            // SAFETY: a signal handler may call `write`, and the pointer and length are a slice's.
+            out_of_memory::at_abort(|text| unsafe {
+                libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len());
+            });
             // SAFETY: a signal handler may call `raise`. The signal comes when the handler returns.
             unsafe { libc::raise(signal) };
         }
     }
     if aborts_by_default() {
-        // SAFETY: all zeros is a valid `sigaction`, and the handler only uses atomics and sleeps.
+        // SAFETY: all zeros is a valid `sigaction`, and the handler only uses atomics, sleeps and writes.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             action.sa_sigaction = handler as *const () as libc::sighandler_t;
@@ -130,6 +135,7 @@ fn on_host_refusal(bytes: u64) {
             if job.is_live() {
                 let slot = thread::find_in(job, |stack| stack.slot());
                 job.outputs.note_refusal(slot, bytes);
+                install_abort_handler();
             }
         }
     });

@@ -6,13 +6,15 @@ use crate::accounting::books::Books;
 use crate::accounting::devices::{Devices, NamedDevices};
 use crate::accounting::meter::Holder;
 use crate::output::feed::StatusFeed;
+use crate::output::out_of_memory;
 use crate::output::outputs::Outputs;
 use crate::output::recorder::Recorder;
-use crate::output::status::StatusTaker;
+use crate::output::status::{Occasion, StatusTaker};
 use crate::region::job::Job;
 use highwater_runtime::{Lock, Warnings, embedding, print_warning, problem, uncounted};
 use highwater_status::Status;
 use std::any::Any;
+use std::io::Write;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
@@ -68,26 +70,31 @@ impl Lifecycle {
         self.job.begin();
         embedding::register(Arc::downgrade(self) as Weak<dyn embedding::StatusSource>);
         let this = Arc::clone(self);
-        let feed: StatusFeed = Arc::new(move || this.status());
+        let feed: StatusFeed = Arc::new(move || this.status_for(Occasion::Periodic));
         outputs.start(&feed, books, warnings);
     }
 
     /// The status now, or the last one if the job has ended.
     pub fn status(&self) -> Status {
+        self.status_for(Occasion::Asked)
+    }
+
+    fn status_for(&self, occasion: Occasion) -> Status {
         uncounted(|| {
             let last = || {
                 self.job
                     .is_of_this_process()
                     .then(|| self.last_status.lock().clone())?
             };
-            (self.live_status().or_else(last)).unwrap_or_else(|| self.job.outputs.identity.status())
+            (self.live_status(occasion).or_else(last))
+                .unwrap_or_else(|| self.job.outputs.identity.status())
         })
     }
 
-    fn live_status(&self) -> Option<Status> {
+    fn live_status(&self, occasion: Occasion) -> Option<Status> {
         let status = self.job.is_live().then(|| {
             self.job.books.devices.discover();
-            let status = self.take_status(false);
+            let status = self.take_status(occasion);
             (self.job.outputs).note_status(&self.job.books, status.written_at);
             status
         });
@@ -95,7 +102,7 @@ impl Lifecycle {
         status.filter(|_| self.job.is_live())
     }
 
-    fn take_status(&self, is_last: bool) -> Status {
+    fn take_status(&self, occasion: Occasion) -> Status {
         let Job {
             books,
             outputs,
@@ -103,7 +110,7 @@ impl Lifecycle {
             ..
         } = &*self.job;
         self.statuses
-            .take(&outputs.identity, books, warnings, is_last)
+            .take(&outputs.identity, books, warnings, occasion)
     }
 
     /// Ends the job, once, and waits briefly for its files. `how` runs only if the job is live.
@@ -117,9 +124,10 @@ impl Lifecycle {
             if !self.job.end() {
                 return;
             }
-            let mut status = self.take_status(true);
+            let mut status = self.take_status(Occasion::Last);
             traced.write_into(&mut status, &self.job);
             embedding::retire(&status.trainer, || status.to_json());
+            let account = out_of_memory::at_end(&status);
             *last_status = Some(status);
             drop(last_status);
             self.job
@@ -128,6 +136,10 @@ impl Lifecycle {
                 .iter()
                 .for_each(|(_, device)| device.close());
             self.job.outputs.finish();
+            if let Some(account) = account {
+                // Not `eprint!`, which panics on a closed pipe.
+                let _ = std::io::stderr().write_all(account.as_bytes());
+            }
         });
     }
 }
@@ -138,6 +150,6 @@ impl embedding::StatusSource for Lifecycle {
     }
 
     fn status_json(&self) -> Option<Vec<u8>> {
-        Some(self.live_status()?.to_json())
+        Some(self.live_status(Occasion::Periodic)?.to_json())
     }
 }
