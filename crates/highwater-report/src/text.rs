@@ -1,25 +1,12 @@
 //! Figures and names as people read them.
 
-use std::fmt::Write;
+pub use highwater_status::text::size as bytes;
+
+use highwater_status::text::{digits, spell_out_controls};
 use std::time::{Duration, UNIX_EPOCH};
 
 /// The most characters of a name or message that are shown. Every scope's path fits.
 const MAX_CHARS: usize = 600;
-
-/// Bytes in binary units, to three or four digits: `6.50 GiB`.
-pub fn bytes(bytes: u64) -> String {
-    const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-    let mut value = bytes as f64;
-    let mut unit = 0;
-    while value >= 1023.5 {
-        value /= 1024.0;
-        unit += 1;
-    }
-    match unit {
-        0 => format!("{bytes} B"),
-        _ => format!("{} {}", digits(value), UNITS[unit]),
-    }
-}
 
 /// A change of bytes, with its sign.
 pub fn change(change: impl Into<i128>) -> String {
@@ -61,14 +48,6 @@ pub fn date(seconds: f64) -> Option<String> {
     Some(time.to_string().replace('T', " ").replace('Z', " UTC"))
 }
 
-fn digits(value: f64) -> String {
-    match value {
-        ..9.995 => format!("{value:.2}"),
-        ..99.95 => format!("{value:.1}"),
-        _ => format!("{value:.0}"),
-    }
-}
-
 /// `part` over `whole`, from 0 to 1 whatever a file claims.
 pub fn fraction(part: u64, whole: u64) -> f64 {
     (part as f64 / whole.max(1) as f64).min(1.0)
@@ -91,20 +70,11 @@ pub fn count(number: u64, noun: &str) -> String {
 /// Puts a user's text on one line, and escapes the characters that would control a terminal or
 /// reorder the text around them. It leaves markup alone, because the templates escape that.
 pub fn plain(text: &str) -> String {
-    let mut line = String::new();
-    for c in shorten(text, MAX_CHARS).chars() {
-        let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if c.is_control() || reorders {
-            let _ = write!(line, "{}", c.escape_default());
-        } else {
-            line.push(c);
-        }
-    }
-    line
+    spell_out_controls(&shorten(text, MAX_CHARS))
 }
 
 /// Cuts a text to `limit` characters by leaving out its middle, since paths differ at both ends.
-pub fn shorten(text: &str, limit: usize) -> String {
+fn shorten(text: &str, limit: usize) -> String {
     if text.len() <= limit || text.chars().nth(limit).is_none() {
         return text.into();
     }

@@ -1,7 +1,7 @@
 //! `check`: holds one run to a budget, with no other run to compare it with.
 
 use super::run::Run;
-use super::{size, soundness};
+use super::{output, size, soundness};
 use crate::summary::{BLIND, Summary};
 use crate::text::{bytes, plain};
 use anyhow::{Result, bail, ensure};
@@ -50,7 +50,7 @@ impl Verdict {
         for (label, lines) in groups {
             lines
                 .iter()
-                .try_for_each(|line| writeln!(out, "{label:<8}{line}"))?;
+                .try_for_each(|line| output::labelled(out, label, line))?;
         }
         Ok(())
     }
@@ -80,7 +80,7 @@ pub fn judge(name: &str, run: &Run, budget: &Budget) -> Result<Verdict> {
     for &kind in &budget.deny {
         let findings = devices.iter().flat_map(|summary| &summary.findings);
         let lines: Vec<_> = (findings.filter(|finding| finding.kind == kind))
-            .map(|it| format!("{kind}: {}\n{:8}{}", it.sentence(), "", plain(&it.cure)))
+            .map(|it| format!("{kind}: {}\n{}", it.sentence(), plain(&it.cure)))
             .collect();
         if lines.is_empty() && summary.tells_of_whole_run {
             verdict.passes.push(format!("no finding of kind {kind}"));

@@ -29,13 +29,13 @@ pub fn page(run: &Run) -> String {
     let (death_pictures, pictures): (Vec<_>, Vec<_>) = run.pictures.iter().partition(is_of_death);
     let has_died = summary.bad_exit().is_some();
     let overview = html! {
-        @if !summary.failed_at_peak() {
-            (lead::peak(summary, 0))
-            @if let Some(peak) = &summary.peak { (lead::blocks("at the peak", peak)) }
-        }
+        @if !summary.failed_at_peak() { (lead::peak(summary, 0)) }
         (lead::latest_step(summary, 0))
         @for picture in pictures { (charts(run, picture)) }
-        (status_only(run))
+        @if let Some(peak) = summary.peak.as_ref().filter(|_| !summary.failed_at_peak()) {
+            (lead::blocks("at the peak", peak))
+        }
+        @if !has_died { (status_only(run)) }
     };
     let main = html! {
         @if has_died {
@@ -45,6 +45,7 @@ pub fn page(run: &Run) -> String {
                 (lead::notes(summary))
                 @for picture in death_pictures { (charts(run, picture)) }
                 @if let Some(failure) = death { (lead::failure_details(failure, FAILURE_ROWS)) }
+                (status_only(run))
             }
         }
         @if !has_died || !overview.0.is_empty() {

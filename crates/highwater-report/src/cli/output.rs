@@ -4,12 +4,14 @@ use super::input::{Input, label};
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 /// The version of the JSON outputs.
 const JSON_VERSION: u64 = 1;
+const TERMINAL_COLUMNS: usize = 80;
+const LABEL_COLUMNS: usize = 8;
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
@@ -77,6 +79,30 @@ fn fill(
     })
 }
 
+/// Writes a text after its label. On a terminal a long text is wrapped, and stays beside the
+/// labels. In a pipe it stays on one line, so that `grep` finds it whole.
+pub fn labelled(out: &mut dyn Write, label: &str, text: &str) -> Result<()> {
+    let width = if io::stdout().is_terminal() {
+        TERMINAL_COLUMNS
+    } else {
+        usize::MAX
+    };
+    Ok(writeln!(out, "{}", wrap(label, text, width))?)
+}
+
+fn wrap(label: &str, text: &str, width: usize) -> String {
+    let (label, indent) = (
+        format!("{label:<LABEL_COLUMNS$}"),
+        " ".repeat(LABEL_COLUMNS),
+    );
+    let options = textwrap::Options::new(width)
+        .initial_indent(&label)
+        .subsequent_indent(&indent)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(false);
+    textwrap::fill(text, options)
+}
+
 pub fn json<T: Serialize>(out: &mut dyn Write, format: &str, value: &T) -> Result<()> {
     #[derive(Serialize)]
     struct Tagged<'a, T> {
@@ -92,4 +118,18 @@ pub fn json<T: Serialize>(out: &mut dyn Write, format: &str, value: &T) -> Resul
     };
     serde_json::to_writer_pretty(&mut *out, &tagged).map_err(io::Error::from)?;
     Ok(writeln!(out)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrapped_text_stays_beside_its_label_and_keeps_paths_whole() {
+        let wrapped = wrap("Leak", "It grows at my-crate/src/train.rs:63 fast", 24);
+        assert_eq!(
+            wrapped,
+            "Leak    It grows at\n        my-crate/src/train.rs:63\n        fast"
+        );
+    }
 }

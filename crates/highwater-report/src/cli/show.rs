@@ -3,6 +3,7 @@
 mod head;
 mod tables;
 
+use super::output;
 use super::run::Run;
 use crate::summary::{Failure, Moment, Share, Summary, Tables};
 use crate::text::bytes;
@@ -16,7 +17,7 @@ const MIN_PROGRESS_ROWS: usize = 40;
 pub fn write(out: &mut dyn Write, run: &Run, found_in: Option<&str>, top: usize) -> Result<()> {
     let summary = &run.summary;
     for (label, text) in head::lines(run, found_in) {
-        writeln!(out, "{label:<8}{text}")?;
+        output::labelled(out, label, &text)?;
     }
     let death = summary.fatal_failure().filter(|it| it.moment.is_some());
     if let Some(failure) = death {

@@ -76,7 +76,19 @@ pub fn findings(summary: &Summary) -> Markup {
 pub fn finding_text(finding: &Finding) -> Markup {
     html! {
         b.chip.warn { (finding.kind.as_str().replace('_', " ")) } " " (finding.sentence()) " "
-        b.cure { (plain(&finding.cure)) }
+        (cure(finding))
+    }
+}
+
+/// A finding's cure on a line of its own. The trainer puts names from its API in backticks.
+pub fn cure(finding: &Finding) -> Markup {
+    html! {
+        span.cure {
+            b { "Cure:" } " "
+            @for (index, part) in plain(&finding.cure).split('`').enumerate() {
+                @if index % 2 == 1 { code { (part) } } @else { (part) }
+            }
+        }
     }
 }
 

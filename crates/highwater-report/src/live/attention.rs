@@ -2,7 +2,7 @@
 
 use super::node::Gpu;
 use super::trainer::Trainer;
-use crate::draw::lead::finding_text;
+use crate::draw::lead::{cure, finding_text};
 use crate::text::{age, bytes, count, plain};
 use highwater_status::ExitReason;
 use maud::{Markup, html};
@@ -81,11 +81,7 @@ fn death(trainer: &Trainer) -> Option<Markup> {
     let summary = trainer.leading();
     let (exit, at) = (summary.bad_exit()?, trainer.status.exit.as_ref()?.at);
     let ran_out = exit.reason == ExitReason::OutOfMemory;
-    let cure = summary
-        .findings
-        .first()
-        .filter(|_| ran_out)
-        .map(|it| &it.cure);
+    let cause = summary.findings.first().filter(|_| ran_out);
     let text = html! {
         b { "Died " (age(trainer.now - at)) " ago" }
         @if let Some(device) = trainer.status.devices.get(trainer.leading_index()) {
@@ -93,7 +89,7 @@ fn death(trainer: &Trainer) -> Option<Markup> {
         }
         ": " (exit.verdict()) (exit.at.suffix()) "."
         @if let Some(size) = exit.requested_bytes { " It asked for " (bytes(size)) "." }
-        @if let Some(cure) = cure { " " b.cure { (plain(cure)) } }
+        @if let Some(finding) = cause { " " (cure(finding)) }
     };
     Some(entry("death", "bad", trainer, text))
 }

@@ -9,7 +9,7 @@ use crate::text::bytes;
 use highwater_status::ExitReason;
 
 /// In a run of fewer steps, the trainer hasn't had the time to find a leak.
-const STEPS_TO_FIND_A_LEAK: u64 = 10;
+const STEPS_TO_FIND_A_LEAK: u64 = 15;
 
 impl Summary {
     pub fn bad_exit(&self) -> Option<&Ending> {

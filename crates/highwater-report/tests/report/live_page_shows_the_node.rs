@@ -131,7 +131,7 @@ fn what_needs_attention_comes_before_all_else() {
         &text,
         &[
             "out of memory in forward blocks.2.attn, step 0",
-            "It asked for 300 MiB. Use a smaller batch.",
+            "It asked for 300 MiB. Cure: Use a smaller batch.",
             "pipeline pid 300 Nearly full: 205 MiB (0.5%) left on GPU 7",
             "z-leaky pid 200 leak +2.00 MiB a step",
             "Trainers",

@@ -1,6 +1,7 @@
 //! A diff for the terminal.
 
 use super::result::{Change, Diff, Figure};
+use crate::cli::output::labelled;
 use crate::summary::{NOISE_BYTES, place_name};
 use crate::text::{bytes, change, count, plain};
 use anyhow::Result;
@@ -42,7 +43,7 @@ impl Diff {
             self.write_causes(out)?;
         }
         for note in &self.notes {
-            writeln!(out, "Note    {note}")?;
+            labelled(out, "Note", note)?;
         }
         writeln!(out, "\n             old         new      change")?;
         let (scopes, whole): (Vec<_>, Vec<_>) =
@@ -73,13 +74,8 @@ impl Diff {
             writeln!(out, "Peak    NEW peaks at {size}{place}")?;
         }
         for finding in self.findings.iter().take(MAX_FINDINGS) {
-            writeln!(
-                out,
-                "Finding {}\n{:8}{}",
-                finding.sentence(),
-                "",
-                plain(&finding.cure)
-            )?;
+            labelled(out, "Finding", &finding.sentence())?;
+            labelled(out, "", &plain(&finding.cure))?;
         }
         Ok(())
     }
