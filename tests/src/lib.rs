@@ -45,6 +45,7 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 /// Keeps the manual's examples compiling.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/candle.md")]
 #[doc = include_str!("../../docs/instrumenting.md")]
 #[doc = include_str!("../../docs/monitors.md")]
 struct Manual;

@@ -1,11 +1,12 @@
 //! Running candle's backward pass with each scope open while its operations run.
 
-use crate::driver::{self, Begun};
+use crate::driver::{self, Begun, Current};
+use crate::layers::{inferred, span_model};
 use crate::ledger::Lines;
 use crate::pass::{self, Running};
 use crate::plan::Plan;
 use crate::tape::{self, Hold};
-use crate::{link, shapes};
+use crate::{frozen, link, shapes};
 use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor, TensorId};
 use highwater::adapter::{Framework, set_framework, uncounted};
@@ -34,34 +35,67 @@ pub(crate) fn run<L: Borrow<Tensor>, T>(
         return finish(loss, computed);
     }
     set_framework(Framework::Candle);
+    let may_infer_layers = tape::is_in_step()
+        && !driver::is_installed()
+        && matches!(highwater::current_phase(), None | Some(Phase::Forward));
     let _hold = Hold::Backward.begin();
-    highwater::phase(Phase::Backward, || {
-        if pass::is_running() {
-            // The gradients that have arrived are the enclosing pass's. A new pass would discard them.
-            driver::tell(|driver| driver.collect_gradients())?;
-        }
-        let begun = Begun::new(|driver| driver.begin_backward())?;
-        let computed = run_hooked(loss.borrow())?;
-        begun.finish(|driver| driver.end_backward())?;
-        finish(loss, computed)
-    })
+    let phase;
+    let computed = {
+        // Inferred layers get rows in the forward phase, so the plan is made before that ends.
+        let plan = uncounted(|| plan(loss.borrow(), may_infer_layers));
+        phase = highwater::enter_phase(Phase::Backward);
+        run_driven(loss.borrow(), &plan)
+    };
+    let result = computed.and_then(|computed| finish(loss, computed));
+    if let Err(error) = &result {
+        phase.fail(error);
+    }
+    result
 }
 
-fn plan(loss: &Tensor) -> Plan<'_> {
-    let current = driver::current();
-    let driver = current.as_ref().map(|current| (*current.driver).borrow());
-    let is_weight = |node: &Tensor| {
-        node.is_variable() || driver.as_ref().is_some_and(|driver| driver.is_weight(node))
-    };
+fn run_driven(loss: &Tensor, plan: &Plan<'_>) -> Result<Computed> {
+    if pass::is_running() {
+        // The gradients that have arrived are the enclosing pass's. A new pass would discard them.
+        driver::tell(|driver| driver.collect_gradients())?;
+    }
+    let begun = Begun::new(|driver| driver.begin_backward())?;
+    let computed = run_hooked(loss, plan)?;
+    begun.finish(|driver| driver.end_backward())?;
+    Ok(computed)
+}
+
+fn plan(loss: &Tensor, may_infer_layers: bool) -> Plan<'_> {
     let mut nodes = loss.sorted_nodes();
     nodes.reverse();
     shapes::describe_largest(&nodes);
-    tape::with(|tape| Plan::new(&nodes, tape::owners(tape), is_weight))
+    span_model::learn_from_graph(&nodes);
+    let plan = tape::with(|tape| Plan::new(&nodes, tape::owners(tape), weight_test()));
+    let owner = plan.only_owner_of_weights().filter(|_| may_infer_layers);
+    let Some(layers) = owner.and_then(|owner| inferred::infer(&nodes, owner)) else {
+        return plan;
+    };
+    tape::with(|tape| {
+        let mut on_tape = tape::owners(tape);
+        Plan::new(
+            &nodes,
+            |node| layers.owner(node, on_tape(node)),
+            weight_test(),
+        )
+    })
 }
 
-fn run_hooked(loss: &Tensor) -> Result<Computed> {
-    let plan = uncounted(|| plan(loss));
-    let chain = uncounted(|| link::chain(&plan, pass::before_run));
+/// A function that tells whether a node is a weight. It must see each node, in the walk's order.
+fn weight_test() -> impl FnMut(&Tensor) -> bool {
+    let (current, mut follows_anchor) = (driver::current(), false);
+    move |node| {
+        let is_frozen = std::mem::replace(&mut follows_anchor, frozen::is_anchor(node));
+        let is_offloaded = |current: &Current| (*current.driver).borrow().is_weight(node);
+        node.is_variable() || is_frozen || current.as_ref().is_some_and(is_offloaded)
+    }
+}
+
+fn run_hooked(loss: &Tensor, plan: &Plan<'_>) -> Result<Computed> {
+    let chain = uncounted(|| link::chain(plan, pass::before_run));
     if let Err(error) = &chain {
         highwater::warn(
             "backward_unhooked",
@@ -72,7 +106,7 @@ fn run_hooked(loss: &Tensor) -> Result<Computed> {
         );
     }
     let root = chain.as_ref().ok().and_then(Option::as_ref).unwrap_or(loss);
-    let running = Running::begin(&plan);
+    let running = Running::begin(plan);
     let (store, lines) = running.end(root.backward())?;
     if chain.is_ok() {
         tape::with(|tape| tape.expect_reached());

@@ -25,8 +25,13 @@ pub(crate) fn discard_gradient(weight: &Tensor) -> Result<Tensor> {
         false => weight.force_contiguous()?,
     };
     // candle takes a tensor into the graph only if it comes from a variable.
-    let anchor = Var::zeros((), DType::F32, values.device())?;
+    let anchor = Var::zeros((), DType::U8, values.device())?;
     anchor.apply_op1(Frozen(Mutex::new(Some(values))))
+}
+
+/// Whether `node` is the variable that a frozen weight comes from: a single `u8`, which nobody trains.
+pub(crate) fn is_anchor(node: &Tensor) -> bool {
+    node.is_variable() && node.dtype() == DType::U8 && node.rank() == 0
 }
 
 /// The operation. It lets go of the values once it has copied them.

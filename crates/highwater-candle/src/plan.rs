@@ -27,7 +27,7 @@ pub(crate) struct Plan<'a> {
 /// candle keeps operands private, but `sorted_nodes` returns the very references that it followed,
 /// and those lie inside the parent. A wrong "no", as for the operands of `cat`, which lie in a
 /// `Vec`, only costs a link that wasn't needed.
-fn came_from(node: &Tensor, parent: &Tensor) -> bool {
+pub(crate) fn came_from(node: &Tensor, parent: &Tensor) -> bool {
     let start = std::ptr::from_ref(&**parent).addr();
     (start..start + size_of_val(&**parent)).contains(&std::ptr::from_ref(node).addr())
 }
@@ -37,7 +37,7 @@ impl<'a> Plan<'a> {
     pub(crate) fn new(
         nodes: &[&'a Tensor],
         mut owner_of: impl FnMut(&Tensor) -> Option<CallId>,
-        is_weight: impl Fn(&Tensor) -> bool,
+        mut is_weight: impl FnMut(&Tensor) -> bool,
     ) -> Self {
         let mut plan = Self::default();
         // The visited nodes whose parent is still to come, and whether each is a weight. Those from
@@ -73,6 +73,15 @@ impl<'a> Plan<'a> {
         let unplaced = waiting.iter().filter(|(_, weight)| *weight);
         plan.weights.extend(unplaced.map(|&(node, _)| node));
         plan
+    }
+
+    /// The call in which all weights were used, if that is the same one, or none, for all.
+    pub(crate) fn only_owner_of_weights(&self) -> Option<Option<CallId>> {
+        let with_weights = self.runs.iter().filter(|run| !run.weights.is_empty());
+        let mut owners = with_weights.map(|run| run.owner);
+        owners
+            .next()
+            .filter(|&first| owners.all(|owner| owner == first))
     }
 
     fn end_run(&mut self, owner: Option<CallId>, waiting: &[(&'a Tensor, bool)]) {

@@ -17,6 +17,7 @@ thread_local! {
     static TAPE: RefCell<Tape> = RefCell::default();
     /// How many backward passes have begun.
     static PASSES: Cell<u64> = const { Cell::new(0) };
+    static OPEN_STEPS: Cell<u32> = const { Cell::new(0) };
 }
 
 /// Lends this thread's tape. `f` must not run the user's code.
@@ -67,6 +68,11 @@ pub(crate) fn counts() -> Counts {
     }
 }
 
+/// Whether a step holds the tape, and will empty it.
+pub(crate) fn is_in_step() -> bool {
+    OPEN_STEPS.get() > 0
+}
+
 /// Keeps the tape's calls while it lives. When the last hold ends, it checks that a backward pass
 /// has reached them.
 pub(crate) enum Hold {
@@ -79,7 +85,10 @@ impl Hold {
     #[must_use]
     pub(crate) fn begin(self) -> Self {
         with(Tape::hold);
-        PASSES.set(PASSES.get() + u64::from(matches!(self, Self::Backward)));
+        match self {
+            Self::Step => OPEN_STEPS.set(OPEN_STEPS.get() + 1),
+            Self::Backward => PASSES.set(PASSES.get() + 1),
+        }
         self
     }
 }
@@ -88,6 +97,7 @@ impl Drop for Hold {
     fn drop(&mut self) {
         let missed = with(Tape::release);
         if matches!(self, Self::Step) {
+            OPEN_STEPS.set(OPEN_STEPS.get() - 1);
             with(Tape::forget_ended);
         }
         unreached::check(&missed);

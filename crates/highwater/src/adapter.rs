@@ -11,6 +11,7 @@
 //! | count a block as model data until it is freed | [`Block`] |
 //! | carry the open step, phase and scope to another thread | [`Context`] |
 //! | find the scope that an operation of the backward pass belongs to | [`Tape`] |
+//! | add rows for layers that can't be hooked going forward | [`scope_inside`], [`add_estimates`] |
 //! | give a scope the user's line, and not the adapter's | `#[track_caller]`, or [`enter_scope_at`] |
 //! | have cures use the framework's words | [`set_framework`] |
 //! | report weights that get no gradient | [`note_gradient`] |
@@ -25,6 +26,7 @@ mod tape;
 pub use crate::findings::framework::Framework;
 pub use crate::tracker::blocks::{Block, BlockEvents, register_probe};
 pub use crate::tracker::context::{Context, EnteredContext};
+pub use crate::tracker::estimates::{Estimate, add_estimates, scope_inside};
 pub use crate::tracker::regions::enter_scope_at;
 pub use framework::{describe_tensor, note_gradient, set_framework};
 pub use tape::{CallId, Tape};

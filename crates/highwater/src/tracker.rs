@@ -5,6 +5,7 @@ pub(crate) mod blocks;
 pub(crate) mod builder;
 pub(crate) mod context;
 mod ending;
+pub(crate) mod estimates;
 pub(crate) mod future;
 pub(crate) mod handle;
 mod hooks;

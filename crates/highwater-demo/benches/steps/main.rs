@@ -1,27 +1,43 @@
-//! GPT-2 small's step on a GPU: what the hooks add, and what each placement costs.
+//! A training step's time: what a tracker adds on a GPU (`hooks`) and on the CPU (`cpu`), and what
+//! each placement costs on a GPU (`placements`).
 //!
-//! `cargo bench -p highwater-demo --features cuda --bench steps [-- hooks|placements]`
+//! `cargo bench -p highwater-demo [--features cuda] --bench steps [-- hooks|cpu|placements]`
 
-#[cfg(feature = "cuda")]
+mod cases;
 mod hooks;
 #[cfg(feature = "cuda")]
 mod placements;
-#[cfg(feature = "cuda")]
 mod timing;
+mod worker;
 
-fn main() -> candle_core::Result<()> {
-    #[cfg(feature = "cuda")]
-    if let Ok(device) = candle_core::Device::new_cuda(0) {
-        let chosen = std::env::args().skip(1).find(|arg| !arg.starts_with('-'));
-        let wants = |name: &str| chosen.as_deref().is_none_or(|chosen| chosen == name);
-        if wants("hooks") {
-            hooks::run(&device)?;
-        }
-        if wants("placements") {
-            placements::run(&device)?;
-        }
-        return Ok(());
+use highwater::probe::CountingAllocator;
+
+// As in the demo. The steps with no tracker have it too.
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator::new();
+
+fn main() -> anyhow::Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    if let [flag, case] = &arguments[..]
+        && flag == worker::FLAG
+    {
+        return worker::serve(case.parse()?);
     }
-    println!("skipped: no GPU");
+    let chosen = arguments.iter().find(|argument| !argument.starts_with('-'));
+    let wants = |name: &str| chosen.is_none_or(|chosen| chosen == name);
+    if wants("cpu") {
+        hooks::run(false)?;
+    }
+    let Ok(_gpu) = candle_core::Device::new_cuda(0) else {
+        println!("hooks and placements on a GPU: skipped: no GPU");
+        return Ok(());
+    };
+    if wants("hooks") {
+        hooks::run(true)?;
+    }
+    #[cfg(feature = "cuda")]
+    if wants("placements") {
+        placements::run(&_gpu)?;
+    }
     Ok(())
 }

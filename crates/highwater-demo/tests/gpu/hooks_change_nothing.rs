@@ -69,6 +69,26 @@ fn model_data_is_exact_and_every_layer_is_measured() {
 
 #[test]
 #[ignore = "needs a GPU; run tests/gpu"]
+fn a_frozen_weight_counts_until_it_is_freed_and_keeps_no_gradient() {
+    on_gpu(|device| {
+        tracked(|tracker| {
+            let frozen = hw::freeze_tensor(&Var::new(&[3f32, 4.], device)?.detach())?;
+            let trained = Var::new(&[1f32, 2.], device)?;
+            hw::track(&trained);
+            assert_eq!(status(tracker).model[Kind::Parameters], 16);
+            let gradients =
+                hw::step(|| hw::backward(&hw::scope("layer", || trained.mul(&frozen))?))?;
+            assert_eq!(gradients.get_ids().count(), 1);
+            assert_eq!(gradients.get(&trained).unwrap().to_vec1::<f32>()?, [3., 4.]);
+            drop((gradients, frozen));
+            assert_eq!(status(tracker).model[Kind::Parameters], 8);
+            Ok(())
+        })
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU; run tests/gpu"]
 fn a_graph_can_span_the_host_and_the_gpu() {
     on_gpu(|device| {
         tracked(|tracker| {

@@ -189,6 +189,19 @@ impl Account {
         blocks.map(|blocks| blocks.unrelated_bytes())
     }
 
+    /// Adds a visit of a scope that was never opened.
+    pub fn add_row(&mut self, position: Position, figures: Figures) {
+        self.rows.add(position, &figures, self.open_steps > 0);
+    }
+
+    /// Takes the bytes of such scopes off the scope that has `ended`, or else off the region `open`.
+    pub fn reduce_own_share(&mut self, ended: Option<Position>, open: u64, bytes: u64) {
+        match ended {
+            Some(position) => self.rows.reduce_own_share(position, bytes),
+            None => self.regions.reduce_own_share(open, bytes),
+        }
+    }
+
     /// Opens a region. Call this after a reading.
     #[inline(always)]
     pub fn enter(&mut self, info: RegionInfo) {

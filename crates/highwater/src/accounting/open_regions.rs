@@ -215,6 +215,14 @@ impl OpenRegions {
         figures
     }
 
+    /// Takes bytes that have turned out to be its children's off the own share of the region `key`.
+    pub fn reduce_own_share(&mut self, key: u64, bytes: u64) {
+        if let Some(region) = self.list.iter_mut().rfind(|open| open.info.key == key) {
+            region.own.growth = region.own.growth.saturating_sub(bytes);
+            region.own.base = region.own.base.saturating_add_unsigned(bytes);
+        }
+    }
+
     /// The growth, and the bytes retained, while no region was open.
     pub fn outside_share(&self, now: u64) -> (u64, i64) {
         (self.outside.growth, self.outside.retained(now))

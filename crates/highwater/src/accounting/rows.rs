@@ -18,6 +18,18 @@ pub(crate) struct Figures {
 }
 
 impl Figures {
+    /// The figures of a scope of which only the retained bytes are known.
+    pub fn estimated(peak: u64, retained: u64, own_retained: u64) -> Self {
+        Self {
+            peak,
+            growth: retained,
+            retained: retained.cast_signed(),
+            own_growth: own_retained,
+            own_retained: own_retained.cast_signed(),
+            is_estimate: true,
+        }
+    }
+
     /// Adds another visit. Outside steps nothing bounds the number of visits, so the most that was
     /// retained is kept there, and not the sum.
     #[inline]
@@ -191,6 +203,15 @@ impl Rows {
         });
         self.index[slot] = self.entries.len() as u32;
         self.index[slot] - 1
+    }
+
+    /// Takes bytes that have turned out to be its children's off a row that is being gathered.
+    pub fn reduce_own_share(&mut self, position: Position, bytes: u64) {
+        let entry = (self.entries.iter_mut()).find(|entry| entry.position == position);
+        if let Some(figures) = entry.and_then(|entry| entry.gathering.as_mut()) {
+            figures.own_growth = figures.own_growth.saturating_sub(bytes);
+            figures.own_retained = figures.own_retained.saturating_sub_unsigned(bytes);
+        }
     }
 
     /// Shows what a finished step has gathered, in place of the step before.

@@ -251,6 +251,13 @@ impl Stack {
         })
     }
 
+    /// The number of the scope `name` inside the scope `parent`.
+    pub fn scope_named(&mut self, parent: u32, name: &str) -> Option<u32> {
+        let Boundaries { names, job, .. } = &mut self.boundaries;
+        names.learn(&job.books.names, parent);
+        names.child(&job.books.names, parent, name, &"")
+    }
+
     /// Enters a scope by its number, whatever scope is open.
     pub fn reenter(&mut self, scope: u32) -> Option<NonZeroU64> {
         let outer = self.deeper()?;

@@ -61,6 +61,9 @@ impl Tracker {
     pub(super) fn start(settings: Settings, devices: NamedDevices) -> Self {
         uncounted(|| {
             let is_enabled = !settings.disabled;
+            if settings.blocks_disabled {
+                crate::accounting::blocks::built_in::disable();
+            }
             if is_enabled {
                 hooks::install();
             }

@@ -278,8 +278,8 @@ impl Drop for Guard {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ScopeId {
-    tracker: u32,
-    name: u32,
+    pub(super) tracker: u32,
+    pub(super) name: u32,
 }
 
 impl ScopeId {

@@ -17,6 +17,7 @@ pub(crate) struct Settings {
     pub record_steps: u64,
     pub scope_rows: usize,
     pub stacks: Stacks,
+    pub blocks_disabled: bool,
     pub disabled: bool,
     /// What was wrong with the environment, to be said once the tracker exists.
     pub complaints: Vec<String>,
@@ -40,6 +41,7 @@ impl Settings {
             record_steps: environment.number(&["HIGHWATER_RECORD_STEPS"]).unwrap_or(5),
             scope_rows: 200,
             stacks: stacks(&mut environment),
+            blocks_disabled: environment.switch("HIGHWATER_BLOCKS_DISABLED"),
             disabled: environment.switch("HIGHWATER_DISABLED"),
             complaints: environment.complaints,
         }

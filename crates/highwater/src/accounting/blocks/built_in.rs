@@ -5,6 +5,7 @@ use crate::source::backtrace::capture;
 use highwater_runtime::{ProcessLocal, uncounted};
 use highwater_status::DeviceId;
 use highwater_status::last_state::MAX_DEVICES;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 /// A GPU's table is made at its first block, which comes before a tracker has found the GPU.
@@ -15,6 +16,12 @@ struct Tables {
 }
 
 static TABLES: ProcessLocal<Tables> = ProcessLocal::new();
+static IS_DISABLED: AtomicBool = AtomicBool::new(false);
+
+/// Keeps the built-in probes from listing blocks. Call it before the events have started.
+pub(crate) fn disable() {
+    IS_DISABLED.store(true, Relaxed);
+}
 
 /// The table of the counting allocator, or of a GPU's memory pool.
 pub(crate) fn of(device: DeviceId) -> Option<&'static Arc<Blocks>> {
@@ -35,13 +42,13 @@ fn host() -> Option<&'static Blocks> {
 }
 
 pub(crate) fn host_allocated(address: u64, bytes: u64) {
-    if let Some(blocks) = host() {
+    if let Some(blocks) = host().filter(|_| !IS_DISABLED.load(Relaxed)) {
         blocks.allocated(address, bytes, capture);
     }
 }
 
 pub(crate) fn host_freed(address: u64) {
-    if let Some(blocks) = host() {
+    if let Some(blocks) = host().filter(|blocks| blocks.has_events()) {
         blocks.freed(address);
     }
 }
@@ -58,6 +65,9 @@ pub(crate) fn host_refused(bytes: u64) {
 #[cfg(feature = "cuda")]
 pub(crate) fn listen_to_gpus() {
     use crate::source::cuda::hooks::{self, Event};
+    if IS_DISABLED.load(Relaxed) {
+        return;
+    }
     hooks::install(|event| match event {
         Event::Allocated {
             ordinal,

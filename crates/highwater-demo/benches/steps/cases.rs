@@ -1,0 +1,79 @@
+//! The models and the settings whose steps are compared.
+
+use highwater_demo::Config;
+
+/// A model with its batch.
+#[derive(Clone, Copy)]
+pub struct Case {
+    pub name: &'static str,
+    pub is_on_gpu: bool,
+    pub config: Config,
+    pub batch: usize,
+    pub context: usize,
+    /// How many steps the defaults take, beside as many with no tracker.
+    pub steps: usize,
+    /// The other settings take part in one round of this many, or in none.
+    pub others_every: Option<usize>,
+}
+
+const GPT2: Case = Case {
+    name: "GPT-2 small on a GPU",
+    is_on_gpu: true,
+    config: Config::GPT2,
+    batch: 4,
+    context: 256,
+    steps: 200,
+    others_every: Some(5),
+};
+
+/// GPT-2's graph on tensors so small that the host sets the pace, and hides none of the hooks' time.
+const THIN: Case = Case {
+    name: "Thin GPT on a GPU",
+    config: Config {
+        layers: Config::GPT2.layers,
+        ..Config::TINY
+    },
+    batch: 1,
+    context: 8,
+    steps: 80,
+    others_every: Some(1),
+    ..GPT2
+};
+
+pub const CASES: [Case; 5] = [
+    GPT2,
+    Case {
+        batch: 8,
+        context: 512,
+        steps: 12,
+        others_every: None,
+        ..GPT2
+    },
+    THIN,
+    Case {
+        name: "The demo on the CPU",
+        is_on_gpu: false,
+        config: Config::TINY,
+        batch: 4,
+        context: 64,
+        steps: 200,
+        others_every: Some(2),
+    },
+    Case {
+        name: "Thin GPT on the CPU",
+        is_on_gpu: false,
+        ..THIN
+    },
+];
+
+/// A setting's name, and the environment variable that makes it.
+pub type Setting = (&'static str, (&'static str, &'static str));
+
+pub const NO_TRACKER: Setting = ("no tracker", ("HIGHWATER_DISABLED", "1"));
+pub const DEFAULTS: Setting = ("defaults", ("HIGHWATER_STACKS", "auto"));
+/// The second process with no tracker shows how far two processes differ by themselves.
+pub const OTHERS: [Setting; 3] = [
+    ("all stacks", ("HIGHWATER_STACKS", "always")),
+    ("blocks untracked", ("HIGHWATER_BLOCKS_DISABLED", "1")),
+    NO_TRACKER,
+];

@@ -1,0 +1,102 @@
+//! A process that takes one step whenever it is asked, and both ends of that exchange.
+//!
+//! A tracker's hooks into the allocators stay for the life of its process. So each setting needs a
+//! process of its own, or the steps with no tracker would pay for block events too.
+
+use crate::cases::{CASES, Setting};
+use crate::timing;
+use anyhow::{Context, Result, ensure};
+use candle_core::Device;
+use candle_nn::{AdamW, Optimizer, VarMap};
+use highwater_candle as hw;
+use highwater_demo::{Gpt, Text, weights};
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Instant;
+
+pub const FLAG: &str = "--worker";
+const WARM_UP: usize = 2;
+
+/// Answers each line of input with a step's milliseconds, and its end with the number of hooks.
+/// The first step's time includes the tracker's start.
+pub fn serve(case: usize) -> Result<()> {
+    let case = CASES.get(case).context("there is no such case")?;
+    let device = match case.is_on_gpu {
+        true => Device::new_cuda(0)?,
+        false => Device::Cpu,
+    };
+    let varmap = VarMap::new();
+    let model = Gpt::new(&case.config, weights::trainable(1, &varmap, &device))?;
+    let batch = Text::built_in(1).batch(case.batch, case.context, &device)?;
+    let adamw = |variables| AdamW::new_lr(variables, 1e-5);
+    let mut optimizer = adamw(varmap.all_vars())?;
+    for _ in 0..WARM_UP {
+        timing::step(&model, &batch, |gradients| optimizer.step(gradients))?;
+    }
+    drop(optimizer);
+    println!("0");
+
+    let mut requests = std::io::stdin().lines();
+    requests.next();
+    let start = Instant::now();
+    highwater::run(|| {
+        let mut optimizer = hw::optimizer_state(varmap.all_vars(), adamw)?;
+        hw::track(&varmap);
+        let mut step = || timing::step(&model, &batch, |gradients| optimizer.step(gradients));
+        step()?;
+        println!("{}", start.elapsed().as_secs_f64() * 1e3);
+        for _ in requests {
+            println!("{}", step()?);
+        }
+        // A scope has a row for each pass, and a hook at both ends of each.
+        let devices = highwater::Tracker::current().map(|tracker| tracker.status().devices);
+        let rows = devices
+            .into_iter()
+            .flatten()
+            .map(|device| device.scopes.len());
+        println!("{}", 2 * rows.max().unwrap_or(0));
+        Ok(())
+    })
+}
+
+pub struct Worker {
+    process: Child,
+    answers: Lines<BufReader<ChildStdout>>,
+}
+
+impl Worker {
+    pub fn start(case: usize, (_, (variable, value)): Setting, directory: &Path) -> Result<Self> {
+        let mut process = Command::new(std::env::current_exe()?)
+            .args([FLAG, &case.to_string()])
+            .env("HIGHWATER_DIR", directory)
+            .env(variable, value)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let answers = BufReader::new(process.stdout.take().context("no pipe")?).lines();
+        Ok(Self { process, answers })
+    }
+
+    fn answer(&mut self) -> Result<f64> {
+        Ok(self.answers.next().context("a worker has died")??.parse()?)
+    }
+
+    pub fn wait_until_warm(&mut self) -> Result<()> {
+        self.answer().map(drop)
+    }
+
+    /// Returns the step's milliseconds.
+    pub fn step(&mut self) -> Result<f64> {
+        writeln!(self.process.stdin.as_ref().context("no pipe")?)?;
+        self.answer()
+    }
+
+    /// Returns the number of hooks in a step.
+    pub fn finish(mut self) -> Result<f64> {
+        drop(self.process.stdin.take());
+        let hooks = self.answer()?;
+        ensure!(self.process.wait()?.success(), "a worker has failed");
+        Ok(hooks)
+    }
+}
