@@ -1,6 +1,6 @@
 //! candle's devices and tensors in Highwater's terms.
 
-use candle_core::{Device, DeviceLocation, Result, Tensor};
+use candle_core::{Device, DeviceLocation, Tensor};
 use highwater::DeviceId;
 
 /// `None` for a device that Highwater can't measure.
@@ -31,17 +31,4 @@ pub(crate) fn bytes_by_device<'a>(
         }
     }
     totals
-}
-
-/// The bytes that can still be allocated on a GPU. It waits for the GPU's queued work.
-pub(crate) fn free_bytes(device: &Device) -> Result<Option<u64>> {
-    #[cfg(feature = "cuda")]
-    if let Device::Cuda(cuda) = device {
-        use candle_core::cuda::WrapErr;
-        // The pool gives its unused memory back when the stream is synchronized.
-        device.synchronize()?;
-        let (free, _) = cuda.cuda_stream().context().mem_get_info().w()?;
-        return Ok(Some(free as u64));
-    }
-    device.synchronize().map(|()| None)
 }

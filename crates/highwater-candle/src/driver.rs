@@ -4,6 +4,7 @@
 use candle_core::{Error, Result, Tensor};
 use highwater::Phase;
 use std::cell::{Cell, RefCell};
+use std::fmt::Display;
 use std::rc::Rc;
 
 /// A scope's path, as one driver knows it.
@@ -55,6 +56,11 @@ pub(crate) trait Driver {
     /// Adds the cure to an error of the innermost scope, if it may be the driver's doing.
     fn explain(&self, error: Error) -> Error {
         error
+    }
+
+    /// The cure for an error that no scope has explained, if it may be the driver's doing.
+    fn cure_outside_scopes(&self, _error: &dyn Display) -> Option<String> {
+        None
     }
 
     fn begin_step(&mut self) -> Result<()> {
@@ -142,6 +148,11 @@ impl<D> Drop for Installed<D> {
 /// Calls the driver, if there is one.
 pub(crate) fn tell(call: impl FnOnce(&mut dyn Driver) -> Result<()>) -> Result<()> {
     current().map_or(Ok(()), |current| call(&mut *current.driver.borrow_mut()))
+}
+
+/// Asks the driver, if there is one, for [the cure](Driver::cure_outside_scopes) of an error.
+pub(crate) fn cure_outside_scopes(error: &dyn Display) -> Option<String> {
+    current()?.driver.borrow().cure_outside_scopes(error)
 }
 
 /// A scope that is open in a driver.

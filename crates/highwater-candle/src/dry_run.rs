@@ -1,23 +1,29 @@
 //! A forward and a backward pass with only the running scope's weights on the device.
 
+mod answer;
+mod curve;
 mod fit;
+mod measured;
 mod periods;
-mod rehearsal;
+mod plain_graph;
+mod search;
+mod session;
+mod settings;
+mod zeros;
 
 pub use fit::Fit;
 
 use crate::device::device_id;
 use crate::driver::Installed;
 use crate::registry::Rules;
-use candle_core::{DType, Device, Error, Result, Tensor, bail};
+use crate::tracking::track;
+use candle_core::{DType, Device, Error, Result, Tensor};
 use candle_nn::{VarBuilder, VarMap};
-use highwater::{Collector, Profile, Tracker, Watch};
+use highwater::{Profile, Tracker};
 use periods::Periods;
-use rehearsal::{Measured, Session, non_model};
+use session::Session;
+use settings::{Optimizer, Settings, Training};
 use std::sync::Arc;
-
-/// More bytes than a profile takes.
-const LIBRARY_BUFFER: u64 = 256 << 10;
 
 /// Measures a model's non-model memory without room for its weights, and tells which batch fits.
 ///
@@ -50,51 +56,80 @@ const LIBRARY_BUFFER: u64 = 256 << 10;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct DryRun {
-    device: Device,
-    dtype: DType,
-    rules: Rules,
-    capacity: Option<u64>,
+    settings: Settings,
 }
 
 impl DryRun {
-    /// For a model in `F16` on `device`.
+    /// A dry run on `device`, for a model in `F16` that trains with AdamW.
     pub fn new(device: &Device) -> Self {
-        Self {
+        let settings = Settings {
             device: device.clone(),
             dtype: DType::F16,
             rules: Rules::default(),
             capacity: None,
-        }
+            training: Training::default(),
+        };
+        Self { settings }
     }
 
     /// The dtype of the `VarBuilder`, to which floating inputs are cast too.
     pub fn dtype(mut self, dtype: DType) -> Self {
-        self.dtype = dtype;
+        self.settings.dtype = dtype;
         self
     }
 
-    /// As [`Offload::uses`](crate::Offload::uses).
+    /// Declares a scope's other weights, as [`Offload::uses`](crate::Offload::uses) does.
     pub fn uses(mut self, scope: &str, weights: &str) -> Self {
-        self.rules.uses.push((scope.to_owned(), weights.to_owned()));
+        self.settings
+            .rules
+            .uses
+            .push((scope.to_owned(), weights.to_owned()));
         self
     }
 
-    /// As [`Offload::frozen`](crate::Offload::frozen).
+    /// Chooses the weights that aren't trained, as [`Offload::frozen`](crate::Offload::frozen) does.
     pub fn frozen(mut self, choose: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
-        self.rules.frozen = Some(Arc::new(choose));
+        self.settings.rules.frozen = Some(Arc::new(choose));
         self
     }
 
-    /// As [`Offload::resident`](crate::Offload::resident).
+    /// Chooses the weights that always have values, as
+    /// [`Offload::resident`](crate::Offload::resident) does.
     pub fn resident(mut self, choose: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
-        self.rules.resident = Some(Arc::new(choose));
+        self.settings.rules.resident = Some(Arc::new(choose));
         self
     }
 
     /// The bytes that [`fit`](Self::fit) has to fill, as of another card. By default, what this
     /// process can allocate on the device.
     pub fn capacity(mut self, bytes: u64) -> Self {
-        self.capacity = Some(bytes);
+        self.settings.capacity = Some(bytes);
+        self
+    }
+
+    /// Predicts plain training with candle's `SGD`, in place of `AdamW`.
+    pub fn sgd(mut self) -> Self {
+        self.settings.training.optimizer = Optimizer::Sgd;
+        self
+    }
+
+    /// Predicts steps that sum several passes with
+    /// [`Gradients::accumulate`](crate::Gradients::accumulate). A batch size is then that of one
+    /// pass. The number of passes makes no difference to the peak.
+    pub fn accumulates(mut self) -> Self {
+        self.settings.training.accumulates = true;
+        self
+    }
+
+    /// Predicts a loop that calls [`backward_and_free`](crate::backward_and_free).
+    pub fn frees_graph(mut self) -> Self {
+        self.settings.training.frees_graph = true;
+        self
+    }
+
+    /// Predicts a model whose [frozen](Self::frozen) weights come from [`freeze`](crate::freeze).
+    pub fn frees_frozen_gradients(mut self) -> Self {
+        self.settings.training.frees_frozen_gradients = true;
         self
     }
 
@@ -103,50 +138,36 @@ impl DryRun {
     ///
     /// # Errors
     ///
-    /// Those of the closures, among them running out of memory; if the device can't be measured.
+    /// It returns the closures' errors, such as running out of memory, and fails if the device
+    /// can't be measured.
     pub fn profile<M>(
         &self,
         constructor: impl FnOnce(VarBuilder<'static>) -> Result<M>,
         batch: &[Tensor],
-        mut loss: impl FnMut(&M, &[Tensor]) -> Result<Tensor>,
+        loss: impl FnMut(&M, &[Tensor]) -> Result<Tensor>,
     ) -> Result<Profile> {
-        self.tracked(|| {
-            let mut session = Session::new(self, constructor)?;
-            Ok(session.measure(batch, &mut loss)?.profile)
-        })
+        self.tracked(|| Session::new(&self.settings, constructor, loss)?.profile(batch))
     }
 
     /// Runs at a few small batch sizes, and predicts the rest. `batch` makes a batch of a size.
     ///
+    /// The size may also be a length that memory grows with as a square, such as a sequence's. Where
+    /// the device has room for all gradients, a second pass at each size keeps them as candle does.
+    ///
     /// # Errors
     ///
-    /// As for [`profile`](Self::profile); if memory doesn't grow with the batch.
+    /// It fails as [`profile`](Self::profile) does, and also if memory doesn't grow with the size,
+    /// or grows faster than its square.
     pub fn fit<M>(
         &self,
         constructor: impl FnOnce(VarBuilder<'static>) -> Result<M>,
         mut batch: impl FnMut(usize) -> Result<Vec<Tensor>>,
-        mut loss: impl FnMut(&M, &[Tensor]) -> Result<Tensor>,
+        loss: impl FnMut(&M, &[Tensor]) -> Result<Tensor>,
     ) -> Result<Fit> {
         self.tracked(|| {
-            let mut session = Session::new(self, constructor)?;
-            let model = session.model_size();
-            let mut watch = self.watch()?;
-            let mut measure = |size| {
-                let baseline = non_model(&mut watch);
-                let measured = session.measure(&batch(size)?, &mut loss)?;
-                let kept = non_model(&mut watch).saturating_sub(baseline);
-                Ok::<_, Error>((
-                    Measured {
-                        baseline,
-                        ..measured
-                    },
-                    kept,
-                ))
-            };
-            fit::search(model, self.capacity, |size| match measure(size)? {
-                // A library has made a buffer that it keeps, which is no cost of the batch.
-                (_, kept) if kept > LIBRARY_BUFFER => Ok(measure(size)?.0),
-                (measured, _) => Ok(measured),
+            let mut session = Session::new(&self.settings, constructor, loss)?;
+            search::search(session.model_size(), &self.settings, |size, plain| {
+                session.measure(|| batch(size), plain)
             })
         })
     }
@@ -156,13 +177,17 @@ impl DryRun {
     ///
     /// # Errors
     ///
-    /// Those of `step`; if the device can't be measured.
+    /// It returns the errors of `step`, and fails if the device can't be measured.
     pub fn compare(&self, varmap: &VarMap, step: impl FnOnce() -> Result<()>) -> Result<Profile> {
         self.tracked(|| {
-            crate::track(varmap);
+            track(varmap);
             let variables = varmap.data().lock();
             let names = variables.map_err(Error::msg)?.keys().cloned().collect();
-            let periods = Installed::new(Periods::new(names, &self.rules, self.collector()?)?);
+            let periods = Installed::new(Periods::new(
+                names,
+                &self.settings.rules,
+                self.settings.collector()?,
+            )?);
             step()?;
             periods.driver.borrow_mut().finish()
         })
@@ -173,27 +198,9 @@ impl DryRun {
         if highwater::is_active() {
             return f();
         }
-        let device = device_id(&self.device).unwrap_or_default();
+        let device = device_id(&self.settings.device).unwrap_or_default();
         let tracker = Tracker::builder().device(device).publish(false).build();
         let _attached = tracker.attach();
         f()
-    }
-
-    fn watch(&self) -> Result<Watch> {
-        let device = device_id(&self.device);
-        match device.and_then(|device| Tracker::current()?.watch(device)) {
-            Some(watch) if !watch.is_sampled() => Ok(watch),
-            _ => bail!(
-                "a dry run needs exact figures for {:?}: on the CPU, make \
-                 highwater::probe::CountingAllocator the global allocator; and leave \
-                 HIGHWATER_DISABLED unset",
-                self.device.location()
-            ),
-        }
-    }
-
-    fn collector(&self) -> Result<Collector> {
-        self.watch()?;
-        Ok(Collector::new(device_id(&self.device).unwrap_or_default()))
     }
 }

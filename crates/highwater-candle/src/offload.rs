@@ -9,8 +9,8 @@ mod transfer;
 
 pub use adamw::OffloadedAdamW;
 pub(crate) use layout::{GRADIENT, Sizes};
+pub(crate) use transfer::free_bytes;
 
-use crate::device::free_bytes;
 use crate::driver::{self, Installed};
 use crate::registry::{self, Rules, Source};
 use crate::stage::Stage;
@@ -151,8 +151,8 @@ impl<'a> Offload<'a> {
     ///
     /// # Errors
     ///
-    /// Those of the constructor; if the budget is too small, with the least that would do; if
-    /// memory runs out; if this thread has an offloaded model already.
+    /// It returns the constructor's errors. It also fails if memory runs out, if this thread has an
+    /// offloaded model already, or if the budget is too small. That error names the least budget.
     pub fn build<M>(
         self,
         constructor: impl FnOnce(VarBuilder<'a>) -> Result<M>,

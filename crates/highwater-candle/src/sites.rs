@@ -12,12 +12,14 @@ pub(crate) fn is_under(name: &str, path: &str) -> bool {
     path.is_empty() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
+/// One scope path, with its weights.
 #[derive(Default)]
 struct Site {
     path: String,
     children: HashMap<String, SiteId>,
-    /// Indices of weights, rising.
+    /// The indices of the weights that lie under its path and under no longer one, in order.
     owned: Vec<usize>,
+    /// The indices of the weights that `uses` gave it.
     declared: Vec<usize>,
     /// Whether it or a scope inside it has weights.
     starts_period: bool,
@@ -101,6 +103,11 @@ impl Sites {
 
     pub(crate) fn starts_period(&self, site: SiteId) -> bool {
         self.sites[site].starts_period
+    }
+
+    /// Whether any scope that has run so far owns the weight, or has declared it.
+    pub(crate) fn is_claimed(&self, weight: usize) -> bool {
+        (0..self.sites.len()).any(|site| self.has(site, weight))
     }
 
     /// Whether the weight is still this site's, now that more scopes may be known.

@@ -8,8 +8,12 @@ use crate::weight::{Inbox, Weight, looks_absent};
 use candle_core::{Device, Error, Result, Tensor, TensorId};
 use highwater::{Kind, ModelData, Phase};
 use std::collections::HashSet;
+use std::fmt::Display;
 
-/// Where weights are between their uses. They go by their index.
+/// Each explanation of an absent weight has this sentence, so that an error gets only one.
+const RULE: &str = "A scope gets the weights whose names start with its path";
+
+/// Holds the weights between their uses. A weight is named by its index.
 pub(crate) trait Store {
     fn period(&mut self, scope: &str, phase: Phase) -> Result<()>;
 
@@ -36,6 +40,10 @@ pub(crate) trait Store {
     }
 
     fn abandon(&mut self) {}
+
+    fn begin_optimizer(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Whether later steps will ask for the same weights at the same times.
@@ -46,12 +54,14 @@ pub(crate) enum Step {
     Exploring,
 }
 
+/// An open scope, with the weights that it holds.
 struct Frame {
     site: SiteId,
     phase: Phase,
     held: Vec<usize>,
 }
 
+/// Loads each scope's weights from a [`Store`] when it opens, and frees them when it closes.
 pub(crate) struct Stage<S> {
     pub(crate) store: S,
     pub(crate) weights: Vec<Weight>,
@@ -62,7 +72,9 @@ pub(crate) struct Stage<S> {
     step: Step,
     /// The most bytes that a scope gets on the chance that they are its own.
     guess_limit: u64,
+    /// The ledger's entry for the weights that have values now.
     present: ModelData,
+    /// The ledger's entry for gradients on their way into the store.
     arriving: ModelData,
 }
 
@@ -124,8 +136,8 @@ impl<S: Store> Stage<S> {
         }
     }
 
-    /// Takes from the open scopes what has turned out to be a child's.
-    fn hand_down(&mut self) {
+    /// Releases the weights of open scopes that have turned out to belong to a child scope.
+    fn release_childrens_weights(&mut self) {
         for depth in 0..self.frames.len() {
             let Frame { site, phase, held } = &mut self.frames[depth];
             let lost = held.extract_if(.., |weight| !self.sites.has(*site, *weight));
@@ -150,7 +162,7 @@ impl<S: Store> Driver for Stage<S> {
         if !self.sites.starts_period(site) {
             return Ok(());
         }
-        self.hand_down();
+        self.release_childrens_weights();
         self.store.period(self.sites.path(site), phase)?;
         let mut wanted = self.sites.wanted(site, |weights| {
             let bytes = weights.iter().map(|&w| bytes_of(&self.weights[w].tensor));
@@ -186,17 +198,44 @@ impl<S: Store> Driver for Stage<S> {
     }
 
     fn explain(&self, error: Error) -> Error {
-        const CURE: &str = "A scope gets the weights whose names start with its path";
         let frame = self.frames.last().filter(|_| looks_absent(&error));
         // The innermost scope's advice is the one that helps.
-        let Some(frame) = frame.filter(|_| !error.to_string().contains(CURE)) else {
+        let Some(frame) = frame.filter(|_| !error.to_string().contains(RULE)) else {
             return error;
         };
         let path = self.sites.path(frame.site);
         error.context(format!(
             "scope {path:?} may have used a weight that isn't its own, which candle sees as dtype \
-             F4. {CURE}: name it after its VarBuilder, or declare others with \
+             F4. {RULE}: name it after its VarBuilder, or declare others with \
              `.uses({path:?}, WEIGHTS)`"
+        ))
+    }
+
+    fn cure_outside_scopes(&self, error: &dyn Display) -> Option<String> {
+        let text = error.to_string();
+        if !text.contains("F4") || text.contains(RULE) {
+            return None;
+        }
+        // Models mostly use their weights in the order in which they ask for them.
+        let mut unclaimed = (self.weights.iter().enumerate())
+            .filter(|&(index, weight)| !weight.resident && !self.sites.is_claimed(index))
+            .map(|(_, weight)| weight.name.as_str());
+        let start = "a weight was used outside every scope, where candle sees it as dtype F4";
+        let Some(name) = unclaimed.next() else {
+            return Some(format!(
+                "{start}. {RULE}: move that use into the weight's scope, or choose the weight \
+                 with `.resident(…)`"
+            ));
+        };
+        let module = name.rsplit_once('.').map_or(name, |(module, _)| module);
+        let others = match unclaimed.count() {
+            0 => "the only weight".to_owned(),
+            others => format!("the first of {} weights", others + 1),
+        };
+        Some(format!(
+            "{start}. It is probably {name:?}, {others} that no scope has asked for. {RULE}: run \
+             that layer in `scope({module:?}, …)`, or keep the weight on the device with \
+             `.resident(|name| name == {name:?})`"
         ))
     }
 
@@ -210,7 +249,7 @@ impl<S: Store> Driver for Stage<S> {
     }
 
     fn begin_backward(&mut self) -> Result<()> {
-        // Left by a `Tensor::backward` that went around the hooks.
+        // These gradients are from a direct `Tensor::backward`, which bypassed the hooks.
         self.inbox.take();
         self.store.end_pass()?;
         self.store.period("", Phase::Backward)
@@ -239,5 +278,9 @@ impl<S: Store> Driver for Stage<S> {
     fn abandon(&mut self) {
         self.inbox.take();
         self.store.abandon();
+    }
+
+    fn begin_optimizer(&mut self) -> Result<()> {
+        self.store.begin_optimizer()
     }
 }

@@ -24,7 +24,10 @@ where
         let begun = Begun::new(|driver| driver.begin_step())?;
         highwater::imply_phase(Phase::Forward);
         let before = tape::counts();
-        let outcome = f()?;
+        let outcome = f().map_err(|error| match driver::cure_outside_scopes(&error) {
+            Some(cure) => candle_core::Error::msg(&error).context(cure).into(),
+            None => error,
+        })?;
         let after = tape::counts();
         if after.calls > before.calls && after.backward_passes == before.backward_passes {
             highwater::warn(
@@ -85,5 +88,10 @@ where
 /// It returns the errors of `f`.
 pub fn evaluate<T, E: Display + Debug>(f: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     set_framework(Framework::Candle);
-    highwater::phase(Phase::Eval, f)
+    highwater::phase(Phase::Eval, f).inspect_err(|error| {
+        // The error's type is the caller's, so the cure can't be added to it.
+        if let Some(cure) = driver::cure_outside_scopes(error) {
+            highwater::warn("absent_weight", cure);
+        }
+    })
 }

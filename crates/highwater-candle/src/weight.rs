@@ -25,13 +25,13 @@ impl Inbox {
 
 /// The operation that a weight seems to come from. A variable's gradient would stay until the
 /// backward pass ends; this one's is handed to `bwd` as soon as it is complete.
-struct Gate {
+struct GradientHook {
     shape: Shape,
     index: usize,
     inbox: Inbox,
 }
 
-impl CustomOp1 for Gate {
+impl CustomOp1 for GradientHook {
     fn name(&self) -> &'static str {
         "highwater-weight"
     }
@@ -51,6 +51,7 @@ impl CustomOp1 for Gate {
     }
 }
 
+/// Exchanges a tensor's storage for another.
 struct Swap(RefCell<Storage>);
 
 impl InplaceOp1 for Swap {
@@ -81,7 +82,8 @@ fn swap(tensor: &Tensor, storage: Storage) -> Result<Storage> {
     Ok(swap.0.into_inner())
 }
 
-fn fence(device: &Device) -> Result<Storage> {
+/// The empty storage that an absent weight has.
+fn placeholder(device: &Device) -> Result<Storage> {
     match device {
         Device::Cpu => Ok(Storage::Cpu(CpuStorage::F4(Vec::new()))),
         #[cfg(feature = "cuda")]
@@ -112,10 +114,10 @@ pub(crate) struct Weight {
     pub(crate) frozen: bool,
     /// Present all the time.
     pub(crate) resident: bool,
-    /// The open scopes that use it.
+    /// How many open scopes use it.
     pub(crate) holders: usize,
     /// While the weight is present, the storage that it has when absent.
-    fence: Option<Storage>,
+    placeholder: Option<Storage>,
 }
 
 impl Weight {
@@ -128,29 +130,29 @@ impl Weight {
         index: usize,
         inbox: Inbox,
     ) -> Result<Self> {
-        let fence = fence(device)?;
+        let placeholder = placeholder(device)?;
         // candle takes a tensor into the graph only if it comes from a variable.
         let anchor = Var::zeros((), dtype, device)?;
-        let gate = Gate {
+        let hook = GradientHook {
             shape,
             index,
             inbox,
         };
-        let tensor = anchor.apply_op1(gate)?;
-        swap(&tensor, fence)?;
-        swap(&anchor, self::fence(device)?)?;
+        let tensor = anchor.apply_op1(hook)?;
+        swap(&tensor, placeholder)?;
+        swap(&anchor, self::placeholder(device)?)?;
         Ok(Self {
             name: name.to_owned(),
             tensor,
             frozen: false,
             resident: false,
             holders: 0,
-            fence: None,
+            placeholder: None,
         })
     }
 
     pub(crate) fn is_present(&self) -> bool {
-        self.fence.is_some()
+        self.placeholder.is_some()
     }
 
     /// Makes the weight present, with the storage of `values`, which nothing else may share.
@@ -159,17 +161,17 @@ impl Weight {
         if values.elem_count() != tensor.elem_count() || values.dtype() != tensor.dtype() {
             bail!("the values for {} have another size or dtype", self.name);
         }
-        let storage = swap(&values, fence(tensor.device())?)?;
+        let storage = swap(&values, placeholder(tensor.device())?)?;
         let before = swap(tensor, storage)?;
-        self.fence.get_or_insert(before);
+        self.placeholder.get_or_insert(before);
         Ok(())
     }
 
     /// Makes the weight absent, and frees its values.
     pub(crate) fn empty(&mut self) {
-        if let Some(fence) = self.fence.take() {
-            // The fence came out of this tensor, so it can go back.
-            drop(swap(&self.tensor, fence));
+        if let Some(placeholder) = self.placeholder.take() {
+            // The placeholder came out of this tensor, so it can go back.
+            drop(swap(&self.tensor, placeholder));
         }
     }
 }

@@ -160,8 +160,8 @@ impl Chunk {
         lent.then_some(Refusal::Lent)
     }
 
-    /// What keeps its storage where it is.
-    pub(crate) fn anchor(&self) -> Option<Refusal> {
+    /// The reason why its storage can't move now, if there is one.
+    pub(crate) fn why_immovable(&self) -> Option<Refusal> {
         [TensorState::Compute, TensorState::ReadyForReduce]
             .into_iter()
             .find(|&state| self.has(state))

@@ -1,10 +1,13 @@
 //! How ranks share chunks.
 
+mod communicator;
+mod error;
 mod in_process;
 mod library;
-mod meeting;
 mod nccl;
+mod rendezvous;
 
+pub use error::CollectiveError;
 pub use in_process::InProcess;
 pub use nccl::{Nccl, NcclBuilder};
 
@@ -12,7 +15,7 @@ use crate::storage::Storage;
 use crate::{DType, Error, Intent};
 use std::time::Duration;
 
-/// Long enough for a peer that is saving a checkpoint.
+/// The default wait is long enough for a peer that is saving a checkpoint.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Operations that all ranks of a job make together, in the same order.
@@ -83,29 +86,6 @@ impl Payload<'_> {
         }
         self.storage.idle_gpu_address()
     }
-}
-
-/// Why ranks could not work together. A collective that has failed stays failed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum CollectiveError {
-    /// This rank has ended.
-    #[error("rank {0} has ended: see its own error")]
-    Gone(u32),
-    /// Some ranks didn't arrive within this time.
-    #[error("not all ranks arrived within {0:?}: check that they run, or raise the timeout")]
-    Timeout(Duration),
-    /// Ranks asked for different things.
-    #[error(
-        "ranks asked for different collectives: all must make the same calls in the same order"
-    )]
-    Mismatch,
-    /// The processes could not meet.
-    #[error("the ranks could not meet: {0}")]
-    Meeting(String),
-    /// The library behind the collective is missing, or failed.
-    #[error("{0}")]
-    Backend(String),
 }
 
 /// One of the three operations, with its root.

@@ -1,7 +1,7 @@
 //! Storage that is lent to a framework.
 
 use crate::DType;
-use crate::storage::Share;
+use crate::storage::SharedBlock;
 
 /// What the holder of a [`Lease`] will do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +43,7 @@ pub enum Intent {
 /// ```
 #[derive(Debug)]
 pub struct Lease {
-    pub(crate) _share: Share,
+    pub(crate) _share: SharedBlock,
     pub(crate) address: u64,
     pub(crate) dtype: DType,
     pub(crate) elements: usize,

@@ -8,6 +8,9 @@
 //!
 //! Each operation shows in the spans and gauges of [`highwater`]'s current tracker.
 //!
+//! The CUDA driver is loaded at run time. The default feature `cudarc` adds only `Memory::on_stream`;
+//! without it, the build doesn't look for a CUDA toolkit.
+//!
 //! ```
 //! use highwater::Kind;
 //! use highwater_chunk::{DType, Group, Manager, Memory, Place, SizeSearch};
@@ -35,6 +38,8 @@ mod chunk;
 mod collective;
 mod dtype;
 mod error;
+mod gpu;
+mod group;
 mod lease;
 mod manager;
 mod memory;
@@ -47,9 +52,10 @@ pub use chunk::{Chunk, TensorId};
 pub use collective::{Collective, CollectiveError, InProcess, Nccl, NcclBuilder, Payload};
 pub use dtype::{DType, Element};
 pub use error::{Error, Refusal};
+pub use group::Group;
 pub use highwater::chunk::{ChunkId, ChunkState, Place, TensorState};
 pub use lease::{Intent, Lease};
-pub use manager::{Group, Manager, ManagerBuilder, Totals};
+pub use manager::{Manager, ManagerBuilder, Totals};
 pub use memory::Memory;
 pub use placement::{Placement, parse_size};
 pub use scheduler::{Gradient, Scheduler};

@@ -1,15 +1,14 @@
-//! The manager: its settings, and what it can tell.
+//! The manager, its settings and its queries. The child modules add the methods that change it.
 
 mod layout;
 mod operations;
 mod values;
 
-pub use layout::Group;
-
 use crate::storage::{Account, Storage};
-use crate::{Chunk, ChunkId, Collective, DType, Error, Memory, Place, TensorId, TensorState};
+use crate::{
+    Chunk, ChunkId, Collective, DType, Error, Group, Memory, Place, TensorId, TensorState,
+};
 use highwater::ModelData;
-use highwater_runtime::Uncounted;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::ops::Range;
@@ -39,7 +38,7 @@ pub struct Manager {
     initial_place: Place,
     pub(crate) distributed: bool,
     collective: Option<Box<dyn Collective>>,
-    // The rest is bookkeeping, which grows and is dropped under `Uncounted`.
+    // The other fields are Highwater's own records, so they are allocated uncounted.
     pub(crate) chunks: Vec<Chunk>,
     groups: Vec<Members>,
     names: BTreeMap<String, TensorId>,
@@ -222,7 +221,7 @@ impl Manager {
         self.groups[self.chunks[chunk].group].group.frozen
     }
 
-    /// Ids rise, so the chunks are sorted by them.
+    /// Finds a chunk by binary search. Later chunks have higher ids, so the list is sorted.
     fn position(&self, chunk: ChunkId) -> Result<usize, Error> {
         let found = self.chunks.binary_search_by_key(&chunk, Chunk::id);
         found.or(Err(Error::ForeignId))
@@ -261,11 +260,6 @@ impl Drop for Manager {
                 storage.free(&mut self.groups[chunk.group].account);
             }
         }
-        let _own = Uncounted::begin();
-        self.chunks = Vec::new();
-        self.groups = Vec::new();
-        self.names = BTreeMap::new();
-        self.statics = BTreeMap::new();
     }
 }
 

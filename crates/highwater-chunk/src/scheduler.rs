@@ -67,16 +67,25 @@ pub struct Scheduler {
     /// What the GPU really has for chunks in the running period, if it was asked.
     ceiling: Option<u64>,
     /// The most bytes that are known to be needed on the device at once.
-    least: u64,
+    least_needed: u64,
     /// How many open scopes use each tensor that is in compute.
     users: HashMap<TensorId, u32>,
     /// The chunks that have some of their gradients.
-    gathering: BTreeMap<usize, gradient::Layout>,
+    gathering: BTreeMap<usize, GradientLayout>,
     /// When each chunk was last asked for, by `clock`.
     last_use: Vec<u64>,
     clock: u64,
     /// Steps that have ended since the last eviction.
-    calm_steps: u32,
+    steps_since_eviction: u32,
+}
+
+/// Where a chunk's gradients are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum GradientLayout {
+    /// They overwrite their parameters.
+    InPlace,
+    /// They have tensors of their own.
+    Separate,
 }
 
 impl Scheduler {
@@ -93,12 +102,12 @@ impl Scheduler {
             phase: Phase::Other,
             non_model: None,
             ceiling: None,
-            least: 0,
+            least_needed: 0,
             users: HashMap::new(),
             gathering: BTreeMap::new(),
             last_use: Vec::new(),
             clock: 0,
-            calm_steps: 0,
+            steps_since_eviction: 0,
         }
     }
 
@@ -146,7 +155,9 @@ impl Scheduler {
     pub fn require(&mut self, tensors: &[TensorId]) -> Result<(), Error> {
         let chunks = self.manager.positions_of(tensors)?.into_iter();
         let bytes: u64 = chunks.map(|c| self.manager.chunks[c].bytes()).sum();
-        self.least = self.least.max(bytes + self.manager.static_device_bytes());
+        self.least_needed = self
+            .least_needed
+            .max(bytes + self.manager.static_device_bytes());
         Ok(())
     }
 
@@ -198,15 +209,15 @@ impl Scheduler {
         let mut taken = 0;
         let outcome = tensors
             .iter()
-            .try_for_each(|&tensor| self.take(tensor).map(|()| taken += 1))
+            .try_for_each(|&tensor| self.put_in_compute(tensor).map(|()| taken += 1))
             .and_then(|()| {
                 self.manager.run_releases();
-                self.note(tensors)?;
+                self.note_use(tensors)?;
                 let bring = match updates {
                     true => Manager::fetch,
                     false => Manager::access_at,
                 };
-                self.settle(&needed, limit, bring)
+                self.make_resident(&needed, limit, bring)
             });
         if outcome.is_err() {
             self.after(Phase::Other, &tensors[..taken])?;
@@ -214,7 +225,7 @@ impl Scheduler {
         outcome
     }
 
-    fn take(&mut self, tensor: TensorId) -> Result<(), Error> {
+    fn put_in_compute(&mut self, tensor: TensorId) -> Result<(), Error> {
         if self.manager.state(tensor)? != TensorState::Compute {
             self.manager.transition(tensor, TensorState::Compute)?;
         }
@@ -223,7 +234,7 @@ impl Scheduler {
     }
 
     /// Tells the collector and the forecast that these tensors are used now.
-    fn note(&mut self, tensors: &[TensorId]) -> Result<(), Error> {
+    fn note_use(&mut self, tensors: &[TensorId]) -> Result<(), Error> {
         if self.collector.is_running() && self.forecast.has_begun() {
             for &tensor in tensors {
                 self.collector.uses(self.manager.name(tensor)?)?;
@@ -258,7 +269,7 @@ impl Scheduler {
     /// every chunk with a gradient is reduced; then all chunks at rest are released.
     pub fn end_pass(&mut self) -> Result<(), Error> {
         self.reduce_the_rest()?;
-        self.rest(&[TensorState::HoldAfterBackward])
+        self.return_to_hold(&[TensorState::HoldAfterBackward])
     }
 
     /// Ends the step. The warm-up makes the profile, and a step that departed from it renews it.
@@ -270,10 +281,10 @@ impl Scheduler {
         self.forecast.rewind();
         (self.phase, self.non_model, self.ceiling) = (Phase::Other, None, None);
         if self.placement == Placement::Host {
-            self.settle(&[], 0, Manager::fetch)?;
+            self.make_resident(&[], 0, Manager::fetch)?;
         }
-        self.calm_steps = self.calm_steps.saturating_add(1);
-        if self.calm_steps == 2 {
+        self.steps_since_eviction = self.steps_since_eviction.saturating_add(1);
+        if self.steps_since_eviction == 2 {
             // A whole step evicted nothing, so the chunks on the device are there to stay.
             self.manager.trim();
         }
@@ -289,11 +300,11 @@ impl Scheduler {
         self.users.clear();
         self.gathering.clear();
         (self.phase, self.non_model, self.ceiling) = (Phase::Other, None, None);
-        self.rest(&[Compute, HoldAfterBackward, ReadyForReduce])
+        self.return_to_hold(&[Compute, HoldAfterBackward, ReadyForReduce])
     }
 
     /// Brings the tensors that are in these states to hold, and releases all that can be.
-    fn rest(&mut self, states: &[TensorState]) -> Result<(), Error> {
+    fn return_to_hold(&mut self, states: &[TensorState]) -> Result<(), Error> {
         for position in 0..self.manager.chunks.len() {
             let chunk = &self.manager.chunks[position];
             if !states.iter().any(|&state| chunk.has(state)) {

@@ -2,15 +2,12 @@
 
 mod block;
 mod cuda;
-mod gpu;
 mod heap;
-
-pub(crate) use gpu::{Gpu, Stream, failed};
 
 use crate::{Error, Memory, Place};
 use block::Block;
 use highwater::{DeviceId, Kind, ModelData};
-use highwater_runtime::Uncounted;
+use highwater_runtime::uncounted;
 use std::sync::Arc;
 
 /// A group's lines in the ledger, through which all its blocks are allocated and freed.
@@ -35,57 +32,53 @@ impl Account {
         }
     }
 
-    fn allocate(&mut self, memory: &Memory, place: Place, bytes: usize) -> Result<Share, Error> {
+    fn allocate(
+        &mut self,
+        memory: &Memory,
+        place: Place,
+        bytes: usize,
+    ) -> Result<SharedBlock, Error> {
         let block = self
             .line(place)
             .allocate(bytes as u64, || Block::new(memory, place, bytes))?;
-        let _own = Uncounted::begin();
-        Ok(Share(Some(Arc::new(block))))
+        Ok(SharedBlock(uncounted(|| Arc::new(block))))
     }
 
-    fn free(&mut self, place: Place, share: Share) {
+    fn free(&mut self, place: Place, share: SharedBlock) {
         let bytes = share.block().bytes() as u64;
         self.line(place).free(bytes, || drop(share));
     }
 }
 
-/// A share in a block, which lives until the last one goes. Only the block's bytes count as the
-/// trainer's, and not the `Arc` around it.
+/// A block that a chunk and its leases share. It is freed when the last of them lets go.
 #[derive(Clone, Debug)]
-pub(crate) struct Share(Option<Arc<Block>>);
+pub(crate) struct SharedBlock(Arc<Block>);
 
-impl Share {
+impl SharedBlock {
     fn block(&self) -> &Block {
-        self.0.as_ref().expect("taken only by drop")
+        &self.0
     }
 }
 
-impl Drop for Share {
-    fn drop(&mut self) {
-        let own = Uncounted::begin();
-        let last = self.0.take().and_then(Arc::into_inner);
-        drop(own);
-        drop(last);
-    }
-}
-
+/// Where a chunk's values are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Content {
-    /// All zeros, whatever the block holds. Nothing needs copying, and nothing may be read.
+    /// The values are all zero, whatever the block holds. The block is neither copied nor read.
     Blank,
-    /// The same as the spare.
+    /// The block and the spare both hold the values.
     Saved,
-    /// Only in the block.
+    /// Only the block holds the values.
     Unsaved,
 }
 
 #[derive(Debug)]
 pub(crate) struct Storage {
-    share: Share,
+    share: SharedBlock,
     place: Place,
     content: Content,
-    /// The pinned block that it came from, kept for the way back: pinning is slower than copying.
-    spare: Option<Share>,
+    /// On a GPU, the pinned block that the values came from. It is kept for the next eviction,
+    /// since pinning memory is slower than copying it.
+    spare: Option<SharedBlock>,
 }
 
 impl Storage {
@@ -127,7 +120,7 @@ impl Storage {
     }
 
     pub fn is_lent(&self) -> bool {
-        self.share.0.as_ref().map_or(0, Arc::strong_count) > 1
+        Arc::strong_count(&self.share.0) > 1
     }
 
     /// Moves to the other place, and gives the bytes that it copied: `used`, or none.
@@ -168,7 +161,7 @@ impl Storage {
         Ok(if copies { used as u64 } else { 0 })
     }
 
-    /// The block, holding the true content.
+    /// Returns the block, after writing the zeros of a blank chunk into it.
     fn filled(&mut self) -> Result<&Block, Error> {
         let block = self.share.block();
         if self.content == Content::Blank {
@@ -186,7 +179,7 @@ impl Storage {
     }
 
     /// A share that keeps the block where it is, and the block's address.
-    pub fn lend(&mut self) -> Result<(Share, u64), Error> {
+    pub fn lend(&mut self) -> Result<(SharedBlock, u64), Error> {
         let address = self.filled()?.address()?;
         Ok((self.share.clone(), address))
     }
@@ -216,7 +209,7 @@ impl Storage {
         self.share.block().zero(offset, bytes)
     }
 
-    /// Makes all of it zeros: for free, unless a lease could look.
+    /// Sets all values to zero. The block is written only if a lease could read it.
     pub fn clear(&mut self) -> Result<(), Error> {
         self.content = Content::Blank;
         if self.is_lent() {

@@ -203,6 +203,41 @@ fn in_training_under_every_placement() {
 }
 
 #[test]
+#[ignore = "needs a GPU; run tests/gpu"]
+fn free_memory_includes_what_the_pool_keeps_in_reserve() {
+    on_gpu(|_, gpu| {
+        let keep = |mut bytes: u64| {
+            let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+            let mut pool = std::ptr::null_mut();
+            // SAFETY: the pointers are valid, and the attribute is a `u64`.
+            unsafe {
+                let found = sys::cuDeviceGetMemPool(&mut pool, gpu.cu_device());
+                found.result().unwrap();
+                let set = sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut bytes).cast());
+                set.result().unwrap();
+            }
+        };
+        let memory = Memory::cuda(0).unwrap();
+        let free = || {
+            gpu.synchronize().unwrap();
+            let ours = memory.free_bytes().unwrap().unwrap();
+            (ours, gpu.mem_get_info().unwrap().0 as u64)
+        };
+        let (before, _) = free();
+        keep(u64::MAX);
+        let mut manager = Manager::builder(Memory::cuda(0).unwrap()).build().unwrap();
+        add(&mut manager, "a gibibyte", 1 << 28);
+        let (while_held, _) = free();
+        drop(manager);
+        let (after, the_drivers) = free();
+        keep(0);
+        assert!(while_held <= before - (1 << 30) + (16 << 20));
+        assert!(the_drivers < before - (1 << 29), "the pool kept nothing");
+        assert!(after.abs_diff(before) < 16 << 20, "{before}, then {after}");
+    });
+}
+
+#[test]
 #[ignore = "needs a GPU and NCCL; run tests/gpu"]
 fn and_nccl_with_a_world_of_one() {
     on_gpu(|_, _| {

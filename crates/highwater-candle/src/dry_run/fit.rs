@@ -1,98 +1,95 @@
-//! From dry runs at small batch sizes to the largest batch that fits.
-//!
-//! Each period's non-model peak is taken to be a straight line in the batch size.
+//! From a dry run's measurements to the peak at any batch size, and the largest batch that fits.
 
-use super::rehearsal::Measured;
-use crate::offload::Sizes;
-use bytesize::ByteSize;
-use candle_core::{Result, bail};
+use super::curve::Curve;
+use super::measured::{Measured, ModelSize, Pass, PlainSource};
+use super::settings::Training;
 use highwater::{DeviceId, Profile};
 use highwater_chunk::Placement;
-use std::fmt;
 
-/// candle's AdamW keeps this many temporaries of a weight's size while it updates that weight.
-const ADAMW_TEMPORARIES: u64 = 14;
-/// The share of the room that can be filled, in percent: the allocator's blocks have gaps.
-const USABLE: u64 = 97;
-/// What `Placement::Auto` fills, in percent.
-const USABLE_UNDER_AUTO: u64 = 90;
-/// The largest batch that is run, and the largest that is predicted.
-const LARGEST_RUN: usize = 64;
+/// The percentage of the capacity that can be filled. The rest goes to gaps between blocks.
+pub(super) const USABLE: u64 = 97;
+/// The percentage that `Placement::Auto` fills.
+pub(super) const USABLE_UNDER_AUTO: u64 = 90;
 const LARGEST_PREDICTED: usize = 1 << 30;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct ModelSize {
-    pub(super) device: DeviceId,
-    pub(super) parameters: u64,
-    /// The bytes of the weights that aren't frozen, and of the largest of them.
-    pub(super) trained: u64,
-    pub(super) largest: u64,
-    pub(super) chunks: Sizes,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Line {
-    at_zero: f64,
-    slope: f64,
-}
-
-impl Line {
-    fn through((x0, y0): (usize, u64), (x1, y1): (usize, u64)) -> Self {
-        let slope = y1.saturating_sub(y0) as f64 / (x1 - x0) as f64;
-        Self {
-            at_zero: y1 as f64 - slope * x1 as f64,
-            slope,
-        }
-    }
-
-    fn at(self, batch: usize) -> u64 {
-        (self.at_zero + self.slope * batch as f64) as u64
-    }
-}
-
-/// What fits on a device, by [`DryRun::fit`](crate::DryRun::fit), which has an example.
+/// What fits on a device. [`DryRun::fit`](crate::DryRun::fit) makes it, and has an example.
 ///
-/// It is for training with candle's AdamW and one backward pass in a step. It prints as a short
-/// answer.
+/// It prints as a short answer, with each assumption that the answer rests on.
 #[derive(Clone, Debug)]
 pub struct Fit {
-    model: ModelSize,
+    pub(super) model: ModelSize,
+    pub(super) training: Training,
+    pub(super) plain: Pass<Curve>,
+    pub(super) plain_source: PlainSource,
+    pub(super) offloaded: Pass<Curve>,
+    pub(super) baseline: u64,
     capacity: u64,
-    /// Each period's non-model peak, and the gradients that exist by then.
-    periods: Vec<(Line, u64)>,
-    left: Line,
-    batch: usize,
+    largest_run: usize,
     profile: Profile,
 }
 
 impl Fit {
-    /// The predicted peak of a plain step, with all model data on the device.
+    /// `runs` has at least one entry, and its sizes rise.
+    pub(super) fn new(
+        model: ModelSize,
+        training: Training,
+        capacity: u64,
+        runs: &[(usize, Measured)],
+    ) -> Self {
+        let fit = |pick: fn(&Measured) -> &Pass| {
+            let passes = runs.iter().map(|(size, run)| (*size, pick(run)));
+            Pass::fit(&passes.collect::<Vec<_>>())
+        };
+        let (largest_run, last) = &runs[runs.len() - 1];
+        Self {
+            model,
+            training,
+            plain: fit(|run| &run.plain),
+            plain_source: last.plain_source,
+            offloaded: fit(|run| &run.offloaded),
+            baseline: last.baseline,
+            capacity,
+            largest_run: *largest_run,
+            profile: last.profile.clone(),
+        }
+    }
+
+    /// The predicted peak of a plain step, with all model data on the device. With
+    /// [accumulation](crate::DryRun::accumulates), `batch` is the size of one pass's batch.
     pub fn peak_bytes(&self, batch: usize) -> u64 {
-        let ModelSize {
-            parameters,
-            trained,
-            largest,
-            ..
-        } = self.model;
-        let update = (self.left, trained + ADAMW_TEMPORARIES * largest);
-        let peaks = self.periods.iter().chain([&update]);
-        let peak = peaks.map(|(line, more)| line.at(batch).saturating_add(*more));
-        (peak.max().unwrap_or(0)).saturating_add(parameters + 2 * trained)
+        let (model, training, plain) = (self.model, self.training, &self.plain);
+        let at = |curve: &Curve, more: u64| curve.at(batch).saturating_add(more);
+        let temporaries = training.optimizer.temporaries() * model.largest;
+        let update = match training.frees_graph || training.accumulates {
+            true => at(&plain.inputs, model.trained + temporaries),
+            false => at(&plain.after_backward, temporaries),
+        };
+        let passes = match training.accumulates {
+            // The sum so far lies beside each pass. Adding to it makes one new gradient at a time.
+            true => u64::max(
+                plain.peak(batch).saturating_add(model.trained),
+                at(&plain.after_forward, 2 * model.trained + model.largest),
+            ),
+            false => plain.peak(batch),
+        };
+        let state = training.optimizer.state_copies() * model.trained;
+        (passes.max(update)).saturating_add(self.baseline + model.trained + model.frozen + state)
     }
 
     /// The least that an [offloaded](crate::Offload) step needs on the device under `placement`.
+    /// Its optimizer is always AdamW.
     pub fn offloaded_peak_bytes(&self, batch: usize, placement: Placement) -> u64 {
         let chunks = &self.model.chunks;
-        let update = self.left.at(batch).saturating_add(chunks.update());
-        let periods = self.periods.iter().map(|(line, _)| line.at(batch));
-        let all = self.model.parameters + 3 * self.model.trained;
+        let update = (self.offloaded.after_backward.at(batch)).saturating_add(chunks.update());
+        let all = self.model.frozen + 4 * self.model.trained;
         let stored = match (self.model.device, placement) {
             // Without a GPU, an evicted chunk stays in the same memory.
             (DeviceId::Cpu, _) | (_, Placement::Device) => all,
             (_, Placement::Budget(bytes)) => bytes.min(all).max(chunks.least()),
             _ => chunks.least(),
         };
-        (periods.fold(update, u64::max)).saturating_add(stored + chunks.working)
+        let peak = self.offloaded.peak(batch).max(update);
+        peak.saturating_add(self.baseline + stored + chunks.working)
     }
 
     /// Whether a plain step with this batch size fits.
@@ -100,12 +97,12 @@ impl Fit {
         self.peak_bytes(batch) <= self.capacity / 100 * USABLE
     }
 
-    /// The largest batch with which a plain step fits; 0 if none does.
+    /// The largest batch with which a plain step fits, or 0 if none does.
     pub fn largest_batch(&self) -> usize {
         largest(|batch| self.fits(batch))
     }
 
-    /// The largest batch with which an offloaded step fits under `placement`; 0 if none does.
+    /// The largest batch with which an offloaded step fits under `placement`, or 0 if none does.
     ///
     /// [`Placement::Host`] allows the largest of all. [`Placement::Auto`] keeps a tenth free.
     pub fn largest_offloaded_batch(&self, placement: Placement) -> usize {
@@ -123,7 +120,7 @@ impl Fit {
 
     /// The largest batch size that was run, and its profile.
     pub fn measured(&self) -> (usize, &Profile) {
-        (self.batch, &self.profile)
+        (self.largest_run, &self.profile)
     }
 }
 
@@ -131,114 +128,10 @@ fn largest(fits: impl Fn(usize) -> bool) -> usize {
     let (mut fitting, mut too_large) = (0, LARGEST_PREDICTED + 1);
     while too_large - fitting > 1 {
         let middle = fitting + (too_large - fitting) / 2;
-        *(if fits(middle) {
-            &mut fitting
-        } else {
-            &mut too_large
-        }) = middle;
+        match fits(middle) {
+            true => fitting = middle,
+            false => too_large = middle,
+        }
     }
     fitting
-}
-
-impl fmt::Display for Fit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (device, model) = (self.model.device, self.model);
-        let model_data = ByteSize(model.parameters + 3 * model.trained);
-        writeln!(f, "{device} has room for {}.", ByteSize(self.capacity))?;
-        writeln!(
-            f,
-            "Parameters, gradients and AdamW's state take {model_data}."
-        )?;
-        let mut answer = |way: &str, largest: usize, peak: u64| {
-            let peak = ByteSize(peak);
-            match largest {
-                0 => write!(f, "{way}: no batch fits; a batch of 1 needs {peak}."),
-                _ => write!(
-                    f,
-                    "{way}: the largest batch is {largest}, at a peak of {peak}."
-                ),
-            }
-        };
-        let largest = self.largest_batch();
-        answer("Plain training", largest, self.peak_bytes(largest.max(1)))?;
-        if device != DeviceId::Cpu {
-            for placement in [Placement::Host, Placement::Auto] {
-                let largest = self.largest_offloaded_batch(placement);
-                let peak = self.offloaded_peak_bytes(largest.max(1), placement);
-                answer(&format!("\nOffloaded under `{placement}`"), largest, peak)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-fn is_out_of_memory(error: &candle_core::Error) -> bool {
-    format!("{error:?}").contains("OUT_OF_MEMORY")
-}
-
-/// Doubles the batch until activations outweigh the temporaries that don't grow with it.
-pub(super) fn search(
-    model: ModelSize,
-    capacity: Option<u64>,
-    mut measure: impl FnMut(usize) -> Result<Measured>,
-) -> Result<Fit> {
-    let mut smaller = (1, measure(1)?);
-    let Some(capacity) = capacity.or(smaller.1.room) else {
-        bail!("the device's capacity is unknown: give it with `DryRun::capacity`");
-    };
-    // If even two don't fit, all that there is counts as growing with the batch.
-    let mut fit = extrapolate(model, capacity, None, &smaller);
-    loop {
-        let batch = smaller.0 * 2;
-        let larger = match measure(batch) {
-            Err(error) if is_out_of_memory(&error) => return Ok(fit),
-            measured => (batch, measured?),
-        };
-        if larger.1.periods.len() != smaller.1.periods.len() {
-            bail!(
-                "the model runs other scopes at batch size {batch}, so its memory can't be predicted"
-            );
-        }
-        fit = extrapolate(model, capacity, Some(&smaller), &larger);
-        let slope = (fit.periods.iter().map(|(line, _)| line.slope)).fold(0.0, f64::max);
-        // A batch of one can skip copies that all others need, so it is a poor point.
-        let is_steady = batch >= 4 && slope * smaller.0 as f64 >= 16.0 * model.largest as f64;
-        let next = fit.offloaded_peak_bytes(2 * batch, Placement::Host);
-        let has_room = next < larger.1.room.unwrap_or(capacity) / 2;
-        if is_steady || !has_room || batch == LARGEST_RUN {
-            if slope == 0.0 {
-                bail!("memory doesn't grow with the batch: make each batch from the size given");
-            }
-            return Ok(fit);
-        }
-        smaller = larger;
-    }
-}
-
-fn extrapolate(
-    model: ModelSize,
-    capacity: u64,
-    smaller: Option<&(usize, Measured)>,
-    (batch, larger): &(usize, Measured),
-) -> Fit {
-    let line = |pick: &dyn Fn(&Measured) -> u64| {
-        let start = smaller.map_or((0, larger.baseline), |(batch, smaller)| {
-            (
-                *batch,
-                pick(smaller).saturating_sub(smaller.baseline) + larger.baseline,
-            )
-        });
-        Line::through(start, (*batch, pick(larger)))
-    };
-    let periods = larger.periods.iter().enumerate();
-    Fit {
-        model,
-        capacity,
-        periods: periods
-            .map(|(index, &(_, gradients))| (line(&|one| one.periods[index].0), gradients))
-            .collect(),
-        left: line(&|one| one.left),
-        batch: *batch,
-        profile: larger.profile.clone(),
-    }
 }

@@ -3,10 +3,12 @@
 use super::checkpoint;
 use super::store::Chunks;
 use crate::driver::Installed;
+use crate::gradients::backward;
 use crate::stage::{Stage, Store};
+use crate::step::optimize;
 use candle_core::backprop::GradStore;
-use candle_core::{Error, Result};
-use candle_nn::ParamsAdamW;
+use candle_core::{Error, Result, Tensor, Var, bail};
+use candle_nn::{Optimizer, ParamsAdamW};
 use highwater::{Phase, Profile};
 use highwater_chunk::{Intent, Totals};
 use std::fmt;
@@ -149,6 +151,35 @@ impl OffloadedAdamW {
         self.steps = checkpoint::load(&mut stage, path).map_err(|error| error.with_path(path))?;
         stage.store.zero_gradients()?;
         stage.refresh_present()
+    }
+}
+
+/// Lets a loop that is generic over its optimizer train an offloaded model.
+impl Optimizer for OffloadedAdamW {
+    type Config = ParamsAdamW;
+
+    /// Always fails, because an offloaded model has no variables. Use
+    /// [`Offload::build`](crate::Offload::build).
+    fn new(_: Vec<Var>, _: ParamsAdamW) -> Result<Self> {
+        bail!("an OffloadedAdamW can't be made from variables: get it from `Offload::build`")
+    }
+
+    fn step(&mut self, _: &GradStore) -> Result<()> {
+        self.step_scaled(1.0)
+    }
+
+    fn learning_rate(&self) -> f64 {
+        self.settings.lr
+    }
+
+    fn set_learning_rate(&mut self, rate: f64) {
+        self.settings.lr = rate;
+    }
+
+    /// Runs Highwater's [`backward`], which brings each scope its weights, and then the update.
+    fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
+        backward(loss)?;
+        optimize(|| self.step_scaled(1.0))
     }
 }
 

@@ -44,6 +44,13 @@ pub(super) fn memory(device: &Device) -> Result<Memory> {
     }
 }
 
+/// The bytes that can still be allocated on a GPU, or `None` for the CPU. It waits for the GPU's
+/// queued work, so that queued frees count.
+pub(crate) fn free_bytes(device: &Device) -> Result<Option<u64>> {
+    device.synchronize()?;
+    memory(device)?.free_bytes().map_err(Error::wrap)
+}
+
 /// A tensor that is about to be overwritten whole.
 pub(super) fn blank(elements: usize, dtype: DType, device: &Device) -> Result<Tensor> {
     if device.is_cpu() {

@@ -1,7 +1,7 @@
 use crate::model::{Net, Seeded, bits, tokens};
-use crate::turn;
-use candle_core::{DType, Device, Result, Tensor};
-use highwater_candle::{self as hw, Offload, Placement};
+use crate::{problems, tracked, turn};
+use candle_core::{DType, Device, Module, Result, Tensor};
+use highwater_candle::{self as hw, DryRun, Offload, Placement};
 
 #[path = "../operations/mod.rs"]
 mod operations;
@@ -80,4 +80,34 @@ fn a_long_run_without_steps_never_loses_a_scope() -> Result<()> {
         hw::backward(&loss)?;
     }
     Ok(())
+}
+
+#[test]
+fn a_layer_outside_every_scope_is_named_with_the_cure() {
+    let _turn = turn();
+    let model = |vb: candle_nn::VarBuilder| {
+        let first = hw::Scoped::new("first", candle_nn::linear(4, 4, vb.pp("first"))?);
+        let second = candle_nn::linear(4, 4, vb.pp("second"))?;
+        Ok(candle_nn::seq().add(first).add(second))
+    };
+    let assert_explained = |error: candle_core::Error| {
+        let error = error.to_string();
+        for words in ["\"second.weight\"", "scope(\"second\"", ".resident(", "F4"] {
+            assert!(error.contains(words), "{error}");
+        }
+    };
+    tracked(|tracker| {
+        let batch = [Tensor::ones((2, 4), DType::F32, &Device::Cpu)?];
+        let dry = DryRun::new(&Device::Cpu).dtype(DType::F32);
+        let profile = dry.profile(model, &batch, |net, batch| net.forward(&batch[0]));
+        assert_explained(profile.unwrap_err());
+
+        let (net, _optimizer) = Offload::new(&Device::Cpu).build(model)?;
+        assert_explained(hw::step(|| net.forward(&batch[0])).unwrap_err());
+        assert!(hw::evaluate(|| net.forward(&batch[0])).is_err());
+        assert_eq!(problems(tracker, "absent_weight"), 1);
+        let unrelated = hw::step(|| batch[0].reshape(3)).unwrap_err().to_string();
+        assert!(!unrelated.contains("scope"), "{unrelated}");
+        Ok(())
+    });
 }

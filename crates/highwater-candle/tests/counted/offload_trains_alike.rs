@@ -337,3 +337,19 @@ fn half_precision_gives_the_plain_losses() {
     let (net, mut optimizer) = offload.build(|vb| Net::new(1, WIDTH, vb)).unwrap();
     assert_eq!(run(&net, &mut |g| optimizer.step(g)), expected);
 }
+
+#[test]
+fn a_loop_that_is_generic_over_its_optimizer_trains_an_offloaded_model() {
+    fn losses(net: &Net, optimizer: &mut impl Optimizer) -> Result<Vec<f32>> {
+        let mut step = |n| {
+            let loss = net.loss(&one(n)[0])?;
+            optimizer.backward_step(&loss)?;
+            loss.to_scalar()
+        };
+        (0..3).map(|n| hw::step(|| step(n))).collect()
+    }
+    let _turn = turn();
+    let expected = plain(one, |_| true);
+    let (net, mut optimizer) = build(offload(Placement::Host)).unwrap();
+    assert_eq!(losses(&net, &mut optimizer).unwrap(), expected[..3]);
+}

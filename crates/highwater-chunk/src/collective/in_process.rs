@@ -20,7 +20,7 @@ use std::time::Duration;
 ///         let builder = Manager::builder(Memory::host()).collective(rank);
 ///         let mut manager = builder.distributed_storage().build()?;
 ///         let bias = manager.append(&Group::new("param", Kind::Parameters), "bias", DType::F32, 1)?;
-///         if manager.chunk(bias.chunk())?.is_owned() {
+///         if manager.chunk(bias.chunk())?.is_uncounteded() {
 ///             manager.write(bias, &[7.0_f32])?;
 ///         }
 ///         manager.access(bias.chunk())?;
@@ -43,7 +43,7 @@ pub struct InProcess {
 /// What all ranks of a round must agree on: operation, chunk, type and elements.
 type Call = (Operation, usize, DType, usize);
 
-/// Its buffers are scratch space of ours, so they are made and dropped under [`Uncounted`].
+/// The state of the running operation. Its buffers are Highwater's own, so they are uncounted.
 #[derive(Debug, Default)]
 struct Round {
     number: u64,
@@ -82,7 +82,7 @@ impl InProcess {
             Operation::Reduce(root) => (true, self.rank == root),
             Operation::AllReduce => (true, true),
         };
-        let _own = Uncounted::begin();
+        let _uncounted = Uncounted::begin();
         let input = if sends { payload.read()? } else { Vec::new() };
         let call = (operation, payload.position, payload.dtype, payload.elements);
         let result = self.exchange(call, input)?;
@@ -165,13 +165,5 @@ impl Drop for InProcess {
         let gone = CollectiveError::Gone(self.rank);
         round.lock().failure.get_or_insert(gone);
         changed.notify_all();
-    }
-}
-
-impl Drop for Round {
-    fn drop(&mut self) {
-        let _own = Uncounted::begin();
-        self.inputs = BTreeMap::new();
-        self.results = Vec::new();
     }
 }

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::CollectiveError;
-use cudarc::driver::sys::CUstream;
+use crate::gpu::driver::Handle;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
@@ -48,7 +48,6 @@ macro_rules! functions {
         #[derive(Debug)]
         pub(super) struct Library {
             $(pub $field: unsafe extern "C" fn($($argument),*) -> $result,)*
-            _loaded: libloading::Library,
         }
 
         fn load() -> Result<Library, String> {
@@ -56,12 +55,12 @@ macro_rules! functions {
             let loaded = unsafe { libloading::Library::new("libnccl.so.2") }.map_err(|_| {
                 "libnccl.so.2 can't be loaded: install NCCL, or add its folder to LD_LIBRARY_PATH"
             })?;
+            let loaded: &'static libloading::Library = Box::leak(Box::new(loaded));
             Ok(Library {
                 // SAFETY: the types are those of nccl.h, and the library stays loaded.
                 $($field: *unsafe { loaded.get($symbol) }.map_err(|_| {
                     concat!("this NCCL lacks ", $symbol, ": install 2.14 or later")
                 })?,)*
-                _loaded: loaded,
             })
         }
     };
@@ -71,11 +70,13 @@ functions! {
     unique_id = "ncclGetUniqueId"(*mut UniqueId) -> c_int;
     init = "ncclCommInitRankConfig"(*mut Comm, c_int, UniqueId, c_int, *mut Config) -> c_int;
     progress = "ncclCommGetAsyncError"(Comm, *mut c_int) -> c_int;
+    finalize = "ncclCommFinalize"(Comm) -> c_int;
+    destroy = "ncclCommDestroy"(Comm) -> c_int;
     abort = "ncclCommAbort"(Comm) -> c_int;
     describe = "ncclGetErrorString"(c_int) -> *const c_char;
-    broadcast = "ncclBroadcast"(u64, u64, usize, c_int, c_int, Comm, CUstream) -> c_int;
-    reduce = "ncclReduce"(u64, u64, usize, c_int, c_int, c_int, Comm, CUstream) -> c_int;
-    all_reduce = "ncclAllReduce"(u64, u64, usize, c_int, c_int, Comm, CUstream) -> c_int;
+    broadcast = "ncclBroadcast"(u64, u64, usize, c_int, c_int, Comm, Handle) -> c_int;
+    reduce = "ncclReduce"(u64, u64, usize, c_int, c_int, c_int, Comm, Handle) -> c_int;
+    all_reduce = "ncclAllReduce"(u64, u64, usize, c_int, c_int, Comm, Handle) -> c_int;
 }
 
 impl Library {

@@ -1,19 +1,24 @@
 //! A collective for ranks that each have a GPU.
 #![allow(unsafe_code)]
 
-use super::library::{self, Comm, Config, Library, UniqueId};
-use super::meeting::Meeting;
+use super::communicator::Communicator;
+use super::library::{self, Library, UniqueId};
+use super::rendezvous::Rendezvous;
 use super::{Collective, CollectiveError, DEFAULT_TIMEOUT, Operation, Payload};
-use crate::storage::{Gpu, Stream, failed};
+use crate::gpu::{Context, Stream, driver};
 use crate::{DType, Error, Intent};
-use cudarc::driver::{CudaContext, sys};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+/// The longest that a drop waits for this rank's last sends. A dead rank would never take them.
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// One rank of a job that talks through NCCL, which is loaded at run time.
 ///
 /// Rank 0 listens at an address, the others connect to it, and once all are there it hands them
 /// NCCL's id. A launcher's environment says where, or the builder does.
+///
+/// Dropping it waits for this rank's last sends to arrive, for 30 seconds or the timeout if that is
+/// shorter, and aborts them after that.
 ///
 /// ```
 /// use highwater_chunk::{Manager, Memory, Nccl};
@@ -29,19 +34,14 @@ use std::time::{Duration, Instant};
 /// ```
 #[derive(Debug)]
 pub struct Nccl {
-    library: &'static Library,
-    /// The communicator, or why it was aborted.
-    comm: Result<Comm, CollectiveError>,
+    /// The communicator, or the reason why it was aborted.
+    communicator: Result<Communicator, CollectiveError>,
     /// NCCL may launch from a thread of its own, where the per-thread stream isn't the trainer's.
     stream: Stream,
-    context: Arc<CudaContext>,
     rank: u32,
     world_size: u32,
     timeout: Duration,
 }
-
-// SAFETY: a communicator may be used from any one thread at a time.
-unsafe impl Send for Nccl {}
 
 /// The settings of an [`Nccl`], which has an example.
 #[derive(Clone, Debug)]
@@ -61,7 +61,8 @@ impl NcclBuilder {
         self
     }
 
-    /// Where rank 0 listens, as `host:port`. By default `MASTER_ADDR` and `MASTER_PORT`.
+    /// Where rank 0 listens, as `host:port`. By default `MASTER_ADDR` and `MASTER_PORT`, or the
+    /// port after that one under torchrun, whose agent listens on `MASTER_PORT` itself.
     pub fn address(mut self, address: impl Into<String>) -> Self {
         self.address = Some(address.into());
         self
@@ -74,37 +75,29 @@ impl NcclBuilder {
         self
     }
 
-    /// Meets the other ranks, and starts NCCL.
+    /// Waits for the other ranks, and starts NCCL.
     pub fn connect(self) -> Result<Nccl, Error> {
         let variable = |name: &str| std::env::var(name).ok();
-        let meeting = Meeting::new(self.ranks, self.address, self.timeout, variable)?;
-        let context = Gpu::context(self.ordinal)?;
+        let rendezvous = Rendezvous::new(self.ranks, self.address, self.timeout, variable)?;
+        let (rank, world_size) = (rendezvous.rank, rendezvous.world_size);
+        let context = Context::primary(self.ordinal)?;
         let library = Library::get()?;
         let stream = Stream::new(&context)?;
         let mut id = UniqueId([0; 128]);
-        if meeting.rank == 0 {
+        if rank == 0 {
             // SAFETY: `id` is a valid output.
             library.check(unsafe { (library.unique_id)(&mut id) })?;
         }
-        meeting.share(&mut id.0)?;
-
-        let (mut comm, mut config) = (std::ptr::null_mut(), Config::NON_BLOCKING);
-        let (rank, world_size) = (meeting.rank, meeting.world_size);
-        // SAFETY: the pointers are valid, and making the stream made the context current.
-        library.check(unsafe {
-            (library.init)(&mut comm, world_size as i32, id, rank as i32, &mut config)
-        })?;
-        let nccl = Nccl {
-            library,
-            comm: Ok(comm),
+        rendezvous.share(&mut id.0)?;
+        let communicator = Communicator::start(library, id, rank, world_size)?;
+        communicator.wait(self.timeout, || Ok(true))?;
+        Ok(Nccl {
+            communicator: Ok(communicator),
             stream,
-            context,
             rank,
             world_size,
             timeout: self.timeout,
-        };
-        nccl.wait(comm)?;
-        Ok(nccl)
+        })
     }
 }
 
@@ -119,34 +112,21 @@ impl Nccl {
         }
     }
 
-    /// Polls, since a blocking wait for a dead rank would never return.
-    fn wait(&self, comm: Comm) -> Result<(), CollectiveError> {
-        let began = Instant::now();
-        loop {
-            let mut state = library::SUCCESS;
-            // SAFETY: the communicator lives, and `state` is a valid output.
-            let code = unsafe { (self.library.progress)(comm, &mut state) };
-            self.library.check(code).and(self.library.check(state))?;
-            if state == library::SUCCESS {
-                // SAFETY: the stream lives.
-                match unsafe { sys::cuStreamQuery(self.stream.raw) } {
-                    sys::CUresult::CUDA_SUCCESS => return Ok(()),
-                    sys::CUresult::CUDA_ERROR_NOT_READY => {}
-                    code => return Err(CollectiveError::Backend(format!("CUDA failed: {code:?}"))),
-                }
-            }
-            match began.elapsed() {
-                waited if waited > self.timeout => {
-                    return Err(CollectiveError::Timeout(self.timeout));
-                }
-                // Sleep for a small part of the wait so far: little delay, and no spinning.
-                waited => std::thread::sleep((waited / 16).min(Duration::from_millis(10))),
-            }
+    fn is_stream_idle(&self) -> Result<bool, CollectiveError> {
+        let cuda = self.stream.context.driver;
+        // SAFETY: the stream is alive.
+        match unsafe { (cuda.query_stream)(self.stream.raw) } {
+            driver::SUCCESS => Ok(true),
+            driver::NOT_READY => Ok(false),
+            code => Err(CollectiveError::Backend(format!(
+                "CUDA failed: {}",
+                cuda.name(code)
+            ))),
         }
     }
 
     fn run(&mut self, operation: Operation, payload: &mut Payload<'_>) -> Result<(), Error> {
-        let comm = self.comm.clone()?;
+        let communicator = self.communicator.as_ref().map_err(Clone::clone)?;
         let intent = match operation {
             Operation::Broadcast(root) if root == self.rank => Intent::Read,
             _ => Intent::Write,
@@ -154,13 +134,14 @@ impl Nccl {
         let at = payload.gpu_address(intent)?.ok_or(Error::Invalid(
             "NCCL needs chunks in GPU memory: use `Memory::cuda`, or the in-process collective",
         ))?;
-        self.context.bind_to_thread().map_err(failed)?;
+        self.stream.context.bind()?;
         let dtype = match payload.dtype() {
             DType::F32 => library::FLOAT32,
             DType::F16 => library::FLOAT16,
             DType::BF16 => library::BFLOAT16,
         };
-        let (nccl, count, stream) = (self.library, payload.elements(), self.stream.raw);
+        let (nccl, comm) = (communicator.library, communicator.raw);
+        let (count, stream) = (payload.elements(), self.stream.raw);
         // SAFETY: the payload has `count` elements at this address, and stays borrowed until the
         // operation has ended or been aborted.
         let code = unsafe {
@@ -183,17 +164,10 @@ impl Nccl {
                 }
             }
         };
-        let outcome = nccl.check(code).and_then(|()| self.wait(comm));
-        Ok(outcome.inspect_err(|error| self.abort(error.clone()))?)
-    }
-
-    /// Stops NCCL's kernels and frees the communicator, without waiting for other ranks.
-    fn abort(&mut self, cause: CollectiveError) {
-        if let Ok(comm) = std::mem::replace(&mut self.comm, Err(cause)) {
-            let _ = self.context.bind_to_thread();
-            // SAFETY: the communicator lives, and is never used again.
-            unsafe { (self.library.abort)(comm) };
-        }
+        let wait = |()| communicator.wait(self.timeout, || self.is_stream_idle());
+        let outcome = nccl.check(code).and_then(wait);
+        // Replacing the communicator aborts it.
+        Ok(outcome.inspect_err(|error| self.communicator = Err(error.clone()))?)
     }
 }
 
@@ -221,7 +195,10 @@ impl Collective for Nccl {
 
 impl Drop for Nccl {
     fn drop(&mut self) {
-        // Every operation has ended, and an orderly shutdown could wait for a dead rank.
-        self.abort(CollectiveError::Gone(self.rank));
+        let gone = Err(CollectiveError::Gone(self.rank));
+        if let Ok(communicator) = std::mem::replace(&mut self.communicator, gone) {
+            let _ = self.stream.context.bind();
+            communicator.close(self.timeout.min(CLOSING_TIMEOUT));
+        }
     }
 }

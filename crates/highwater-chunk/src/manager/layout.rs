@@ -3,53 +3,9 @@
 use super::{Manager, Members, Static, somewhere};
 use crate::chunk::Slot;
 use crate::storage::{Account, Storage};
-use crate::{Chunk, DType, Error, Place, TensorId};
+use crate::{Chunk, DType, Error, Group, Place, TensorId};
 use highwater::{DeviceId, Kind, ModelData};
-use highwater_runtime::Uncounted;
-
-/// Tensors of one type that are packed together, and the kind of model data that they are.
-///
-/// ```
-/// use highwater::Kind;
-/// use highwater_chunk::Group;
-///
-/// let parameters = Group::new("param", Kind::Parameters);
-/// assert_eq!(parameters.frozen().name(), "param.frozen");
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group {
-    name: String,
-    kind: Kind,
-    pub(super) frozen: bool,
-}
-
-impl Group {
-    /// A group. A manager makes it with its first tensor, which also sets its type.
-    pub fn new(name: impl Into<String>, kind: Kind) -> Self {
-        Self {
-            name: name.into(),
-            kind,
-            frozen: false,
-        }
-    }
-
-    /// The group for this one's frozen tensors. Kept apart, they neither block a reduce nor get
-    /// summed.
-    #[must_use]
-    pub fn frozen(&self) -> Self {
-        let suffix = if self.frozen { "" } else { ".frozen" };
-        Self {
-            name: format!("{}{suffix}", self.name),
-            kind: self.kind,
-            frozen: true,
-        }
-    }
-
-    /// Its name, which is the `group` of spans and gauges.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-}
+use highwater_runtime::{Uncounted, uncounted};
 
 impl Manager {
     /// Adds a tensor of zeros to its group's last chunk, or to a new one if it doesn't fit.
@@ -63,24 +19,23 @@ impl Manager {
     ) -> Result<TensorId, Error> {
         let capacity = self.chunk_elements.unwrap_or(elements);
         if elements == 0 {
-            return Err(Error::EmptyTensor(name.to_owned()));
+            return Err(Error::EmptyTensor(name.to_uncounteded()));
         }
         if self.names.contains_key(name) || self.statics.contains_key(name) {
-            return Err(Error::Duplicate(name.to_owned()));
+            return Err(Error::Duplicate(name.to_uncounteded()));
         }
         if elements > capacity {
             return Err(Error::TooLarge {
-                name: name.to_owned(),
+                name: name.to_uncounteded(),
                 elements,
                 capacity,
             });
         }
-        let index = self.enter_group(group, dtype)?;
+        let index = self.find_or_add_group(group, dtype)?;
         let last = self.groups[index].chunks.last().map(|&c| &self.chunks[c]);
         let position = match last.filter(|last| last.capacity - last.used() >= elements) {
             Some(last) => last.position,
             None => self.add_chunk(index, capacity).inspect_err(|_| {
-                let _own = Uncounted::begin();
                 self.groups.pop_if(|members| members.chunks.is_empty());
             })?,
         };
@@ -88,27 +43,27 @@ impl Manager {
         let chunk = &mut self.chunks[position];
         let (start, bytes) = (chunk.used(), elements * dtype.size());
         if let Some(storage) = &mut chunk.storage {
-            // Moves leave padding behind.
+            // A move doesn't copy padding, so these bytes may hold anything.
             storage.zero(start * dtype.size(), bytes)?;
         }
-        let _own = Uncounted::begin();
+        let _uncounted = Uncounted::begin();
         let tensor = TensorId {
             chunk: chunk.id(),
             position: position as u32,
             slot: chunk.report.add_tensor(bytes as u64) as u32,
         };
         chunk.slots.push(Slot {
-            name: name.to_owned(),
+            name: name.to_uncounteded(),
             elements: start..start + elements,
         });
-        self.names.insert(name.to_owned(), tensor);
+        self.names.insert(name.to_uncounteded(), tensor);
         Ok(tensor)
     }
 
-    /// The group's index, which is new if the group is.
-    fn enter_group(&mut self, group: &Group, dtype: DType) -> Result<usize, Error> {
+    /// Returns the group's index, and adds the group if it is new.
+    fn find_or_add_group(&mut self, group: &Group, dtype: DType) -> Result<usize, Error> {
         let Some(index) = self.groups.iter().position(|m| m.group.name == group.name) else {
-            let _own = Uncounted::begin();
+            let _uncounted = Uncounted::begin();
             self.groups.push(Members {
                 group: group.clone(),
                 dtype,
@@ -157,7 +112,7 @@ impl Manager {
             (None, Place::Nowhere)
         };
         let position = self.chunks.len();
-        let _own = Uncounted::begin();
+        let _uncounted = Uncounted::begin();
         members.chunks.push(position);
         self.chunks.push(Chunk {
             report: highwater::chunk::Chunk::new(&members.group.name, bytes as u64, place),
@@ -186,14 +141,13 @@ impl Manager {
     ) -> Result<(), Error> {
         somewhere(place)?;
         if self.names.contains_key(name) {
-            return Err(Error::Duplicate(name.to_owned()));
+            return Err(Error::Duplicate(name.to_uncounteded()));
         }
         self.remove_static(name);
         let device = match place {
             Place::Device => self.memory.device(),
             _ => DeviceId::Cpu,
         };
-        let _own = Uncounted::begin();
         let mut line = ModelData::new(device, kind);
         line.add(bytes);
         let entry = Static {
@@ -201,13 +155,12 @@ impl Manager {
             bytes,
             _line: line,
         };
-        self.statics.insert(name.to_owned(), entry);
+        uncounted(|| self.statics.insert(name.to_uncounteded(), entry));
         Ok(())
     }
 
     /// Stops counting a static tensor, and tells whether there was one of this name.
     pub fn remove_static(&mut self, name: &str) -> bool {
-        let _own = Uncounted::begin();
         self.statics.remove(name).is_some()
     }
 }

@@ -38,7 +38,7 @@ impl Manager {
     }
 
     /// An access that leaves each rank its own values, for a chunk that is about to be reduced.
-    pub(crate) fn access_apart(&mut self, position: usize) -> Result<(), Error> {
+    pub(crate) fn access_without_broadcast(&mut self, position: usize) -> Result<(), Error> {
         self.fetch(position)?;
         self.open(position, |_| Ok(()))
     }
@@ -127,7 +127,7 @@ impl Manager {
         somewhere(to)?;
         let chunk = self.chunk(chunk)?;
         chunk.stored("move")?;
-        match chunk.anchor() {
+        match chunk.why_immovable() {
             _ if chunk.place() == to => Ok(()),
             Some(reason) => Err(chunk.refuse("move", reason)),
             None => self.relocate(chunk.position, to),
@@ -201,6 +201,6 @@ impl Manager {
     /// Blocks until the GPU has done all queued moves and computation.
     pub fn synchronize(&self) -> Result<(), Error> {
         let gpu = self.memory.gpu.as_ref();
-        gpu.map_or(Ok(()), |gpu| gpu.synchronize())
+        gpu.map_or(Ok(()), |gpu| gpu.context.synchronize())
     }
 }

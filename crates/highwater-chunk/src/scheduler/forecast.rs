@@ -26,7 +26,7 @@ pub(super) struct Forecast {
 impl Forecast {
     /// Names that the manager doesn't know are left out.
     pub fn new(profile: &Profile, manager: &Manager) -> Self {
-        let _own = Uncounted::begin();
+        let _uncounted = Uncounted::begin();
         let mut forecast = Self::default();
         forecast.by_chunk.resize(manager.chunks.len(), Vec::new());
         for (period, entry) in profile.periods.iter().enumerate() {
@@ -79,12 +79,5 @@ impl Forecast {
     pub fn ahead(&self) -> impl Iterator<Item = Use> {
         let (past, coming) = self.uses.split_at(self.next);
         coming.iter().chain(past).copied()
-    }
-}
-
-impl Drop for Forecast {
-    fn drop(&mut self) {
-        let _own = Uncounted::begin();
-        (self.uses, self.by_chunk) = Default::default();
     }
 }

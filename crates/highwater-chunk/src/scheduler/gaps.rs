@@ -15,22 +15,22 @@ impl Scheduler {
     pub(super) fn allow_for_gaps(&mut self) -> Result<(), Error> {
         let gpu = self.manager.memory.gpu.clone();
         // Once chunks stay where they are, the steps before have shown that there is room.
-        let applies = self.placement == Placement::Auto && self.calm_steps < 2;
+        let applies = self.placement == Placement::Auto && self.steps_since_eviction < 2;
         let (true, Some(gpu), Some(non_model)) = (applies, gpu, self.non_model) else {
             return Ok(());
         };
-        let mut pool = gpu.pool()?;
+        let mut pool = gpu.context.pool()?;
         let mut held = self.manager.totals().device;
         let there_already = pool.used.saturating_sub(held);
         let growth = (non_model + self.reserve + ROUNDING).saturating_sub(there_already);
         if pool.free < growth {
-            pool = gpu.trim_pool()?;
+            pool = gpu.context.trim_pool()?;
         }
         let mut victims = self.victims(&[], &Vec::new());
         while pool.free < growth && !victims.is_empty() {
             let limit = held.saturating_sub(growth - pool.free);
             self.evict(&mut victims, &mut held, limit)?;
-            pool = gpu.trim_pool()?;
+            pool = gpu.context.trim_pool()?;
         }
         self.ceiling = Some(held + pool.free.saturating_sub(growth));
         Ok(())

@@ -1,17 +1,8 @@
 //! Gradients on their way into chunks, and on to the other ranks.
 
-use super::Scheduler;
+use super::{GradientLayout, Scheduler};
 use crate::TensorState::{Compute, Free, Hold, ReadyForReduce};
 use crate::{Error, Intent, Lease, Manager, Refusal, TensorId};
-
-/// Where a chunk's gradients go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Layout {
-    /// Over their parameters.
-    InPlace,
-    /// Into tensors of their own.
-    Apart,
-}
 
 /// The room for one complete gradient, from [`Scheduler::begin_gradient`].
 ///
@@ -73,19 +64,19 @@ impl Scheduler {
             }
         }
         let limit = self.limit(&[position])?;
-        self.note(&[into])?;
+        self.note_use(&[into])?;
         let (layout, bring): (_, fn(&mut Manager, usize) -> _) = match parameter == into {
-            true => (Layout::InPlace, Manager::access_at),
-            false => (Layout::Apart, Manager::access_apart),
+            true => (GradientLayout::InPlace, Manager::access_at),
+            false => (GradientLayout::Separate, Manager::access_without_broadcast),
         };
         let (chunk, rank) = (&self.manager.chunks[position], self.manager.rank());
         let keeps_sum = chunk.owned && (self.manager.distributed || rank == 0);
-        let is_new = layout == Layout::Apart && !self.gathering.contains_key(&position);
+        let is_new = layout == GradientLayout::Separate && !self.gathering.contains_key(&position);
         // Otherwise the next reduce would count the earlier passes once for each rank.
         if is_new && !keeps_sum && chunk.storage.is_some() {
             self.manager.zero(chunk.id())?;
         }
-        self.settle(&[position], limit, bring)?;
+        self.make_resident(&[position], limit, bring)?;
         let lease = self.manager.lend(into, Intent::Write)?;
         self.gathering.insert(position, layout);
         self.make_ready(into)?;
@@ -118,7 +109,9 @@ impl Scheduler {
     pub(super) fn reduce_the_rest(&mut self) -> Result<(), Error> {
         while let Some((&position, &layout)) = self.gathering.first_key_value() {
             for tensor in self.manager.chunks[position].tensors() {
-                if layout == Layout::InPlace && self.manager.state(tensor)? != ReadyForReduce {
+                if layout == GradientLayout::InPlace
+                    && self.manager.state(tensor)? != ReadyForReduce
+                {
                     self.manager.zero_tensor(tensor)?;
                 }
                 self.make_ready(tensor)?;

@@ -17,14 +17,14 @@ impl Scheduler {
     pub(super) fn limit(&mut self, needed: &[usize]) -> Result<u64, Error> {
         let stays = self.manager.chunks.iter().filter(|chunk| {
             needed.contains(&chunk.position)
-                || chunk.place() == Place::Device && chunk.anchor().is_some()
+                || chunk.place() == Place::Device && chunk.why_immovable().is_some()
         });
         let demand =
             self.manager.static_device_bytes() + stays.map(|chunk| chunk.bytes()).sum::<u64>();
         let (limit, least) = match self.placement {
             Placement::Host => (demand, demand),
             Placement::Device => (u64::MAX, demand),
-            Placement::Budget(bytes) => (bytes, demand.max(self.least)),
+            Placement::Budget(bytes) => (bytes, demand.max(self.least_needed)),
             Placement::Auto => (self.automatic_limit(demand)?, demand),
         };
         if least > limit {
@@ -85,13 +85,15 @@ impl Scheduler {
         }
     }
 
-    /// Measured again with each new profile: libraries take memory when they first run.
+    /// The capacity is measured again with each new profile, since libraries take memory when
+    /// they first run.
     fn capacity(&mut self) -> Result<u64, Error> {
         if let Some(bytes) = self.given_capacity.or(self.found_capacity) {
             return Ok(bytes);
         }
         self.found_capacity = match &self.manager.memory.gpu {
-            Some(gpu) => Some(gpu.capacity()?),
+            // Contexts and other processes hold the rest of the device.
+            Some(gpu) => Some(gpu.context.pool().map(|pool| pool.free + pool.reserved)?),
             None => Tracker::current().and_then(|now| now.watch(DeviceId::Cpu)?.capacity()),
         };
         // Without a GPU an eviction frees nothing, so an unknown capacity needs no caution.

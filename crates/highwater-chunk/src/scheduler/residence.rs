@@ -16,7 +16,7 @@ type Coming = Vec<(usize, u64)>;
 
 impl Scheduler {
     /// Brings `needed` to the device within `limit`, which [`Self::limit`] gave.
-    pub(super) fn settle(
+    pub(super) fn make_resident(
         &mut self,
         needed: &[usize],
         limit: u64,
@@ -45,23 +45,24 @@ impl Scheduler {
     }
 
     /// Whether the forecast tells what comes next.
-    fn is_on_course(&self) -> bool {
+    fn follows_forecast(&self) -> bool {
         self.forecast.has_begun() && self.collector.is_in_order()
     }
 
-    /// First go blank chunks that aren't about to be used, since they leave and return without a
-    /// copy. Then those whose next use is farthest, or without a forecast the least recently used.
+    /// Ranks the chunks for eviction. Chunks of zeros that aren't about to be used go first, since
+    /// they leave and return without a copy. The chunk whose next use is farthest goes next, or
+    /// without a forecast the one that was least recently used.
     pub(super) fn victims(&self, needed: &[usize], coming: &Coming) -> Victims {
         if self.placement == Placement::Device {
             return Victims::new();
         }
-        let on_course = self.is_on_course();
-        let distance = |chunk| match on_course {
+        let follows_forecast = self.follows_forecast();
+        let distance = |chunk| match follows_forecast {
             true => self.forecast.distance(chunk),
             false => usize::MAX,
         };
         let mut victims: Victims = (self.manager.chunks.iter())
-            .filter(|chunk| chunk.place() == Place::Device && chunk.anchor().is_none())
+            .filter(|chunk| chunk.place() == Place::Device && chunk.why_immovable().is_none())
             .filter(|chunk| !needed.contains(&chunk.position))
             .map(|chunk| (distance(chunk.position), chunk.position))
             .collect();
@@ -84,7 +85,7 @@ impl Scheduler {
             let chunk = &self.manager.chunks[position];
             *held -= chunk.bytes();
             self.manager.move_to(chunk.id(), Place::Host)?;
-            self.calm_steps = 0;
+            self.steps_since_eviction = 0;
         }
         Ok(())
     }
@@ -93,7 +94,7 @@ impl Scheduler {
     /// didn't fit throughout would only be sent back.
     fn coming(&self, needed: &[usize], mut limit: u64) -> Coming {
         let mut coming = Coming::new();
-        if self.placement == Placement::Host || !self.is_on_course() {
+        if self.placement == Placement::Host || !self.follows_forecast() {
             return coming;
         }
         for next in self.forecast.ahead() {

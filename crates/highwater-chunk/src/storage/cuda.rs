@@ -1,19 +1,19 @@
 //! Device memory and pinned host memory, each with the event of the last copy that touched it.
 #![allow(unsafe_code)]
 
-use super::gpu::{Event, Gpu, check};
+use crate::gpu::driver::{Code, Driver, OUT_OF_MEMORY};
+use crate::gpu::{Event, Gpu};
 use crate::{Error, Place};
-use cudarc::driver::sys::{self, CUresult::CUDA_ERROR_OUT_OF_MEMORY};
 use highwater::probe::PinnedBytes;
 use std::sync::Arc;
 
-fn allocated(code: sys::CUresult, place: Place, bytes: usize) -> Result<(), Error> {
+fn check_allocation(gpu: &Gpu, code: Code, place: Place, bytes: usize) -> Result<(), Error> {
     match code {
-        CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory {
+        OUT_OF_MEMORY => Err(Error::OutOfMemory {
             place,
             bytes: bytes as u64,
         }),
-        code => check(code),
+        code => gpu.context.driver.check(code),
     }
 }
 
@@ -33,12 +33,11 @@ unsafe impl Sync for Pinned {}
 
 impl Pinned {
     pub fn new(gpu: &Arc<Gpu>, bytes: usize) -> Result<Self, Error> {
-        gpu.bind()?;
-        let copied = Event::new()?;
+        let (copied, driver) = (Event::new(&gpu.context)?, gpu.context.driver);
         let mut start = std::ptr::null_mut();
         // SAFETY: `start` is a valid output. No flags: write-combined memory is slow to read.
-        let code = unsafe { sys::cuMemHostAlloc(&mut start, bytes, 0) };
-        allocated(code, Place::Host, bytes)?;
+        let code = unsafe { (driver.allocate_pinned)(&mut start, bytes, 0) };
+        check_allocation(gpu, code, Place::Host, bytes)?;
         Ok(Self {
             start: start.cast(),
             copied,
@@ -49,7 +48,7 @@ impl Pinned {
 
     /// Its address, once no copy uses it any more.
     pub fn start(&self) -> Result<*mut u8, Error> {
-        self.gpu.bind()?;
+        self.gpu.context.bind()?;
         self.copied.wait()?;
         Ok(self.start)
     }
@@ -59,7 +58,7 @@ impl Drop for Pinned {
     fn drop(&mut self) {
         if let Ok(start) = self.start() {
             // SAFETY: `new` allocated it, and no copy uses it.
-            let _ = unsafe { sys::cuMemFreeHost(start.cast()) };
+            unsafe { (self.gpu.context.driver.free_pinned)(start.cast()) };
         }
     }
 }
@@ -67,25 +66,24 @@ impl Drop for Pinned {
 /// Uninitialised memory from the device's pool.
 #[derive(Debug)]
 pub(crate) struct Pooled {
-    start: sys::CUdeviceptr,
+    start: u64,
     copied: Event,
     gpu: Arc<Gpu>,
 }
 
 impl Pooled {
     pub fn new(gpu: &Arc<Gpu>, bytes: usize) -> Result<Self, Error> {
-        gpu.bind()?;
-        let copied = Event::new()?;
+        let (copied, driver) = (Event::new(&gpu.context)?, gpu.context.driver);
         let mut start = 0;
         // SAFETY: `start` is a valid output, and the stream lives.
-        let mut allocate = || unsafe { sys::cuMemAllocAsync(&mut start, bytes, gpu.up.raw) };
+        let mut allocate = || unsafe { (driver.allocate)(&mut start, bytes, gpu.up.raw) };
         let mut code = allocate();
-        if code == CUDA_ERROR_OUT_OF_MEMORY {
+        if code == OUT_OF_MEMORY {
             // Frees that other streams have queued may make room.
-            gpu.synchronize()?;
+            gpu.context.synchronize()?;
             code = allocate();
         }
-        allocated(code, Place::Device, bytes)?;
+        check_allocation(gpu, code, Place::Device, bytes)?;
         let block = Self {
             start,
             copied,
@@ -95,14 +93,18 @@ impl Pooled {
         Ok(block)
     }
 
+    fn driver(&self) -> &'static Driver {
+        self.gpu.context.driver
+    }
+
     /// Its address, for work that is queued on the trainer's stream from now on.
-    pub fn start(&self) -> Result<sys::CUdeviceptr, Error> {
+    pub fn start(&self) -> Result<u64, Error> {
         self.copied.hold_back(self.gpu.compute()?)?;
         Ok(self.start)
     }
 
     /// Its address, once no queued work uses it any more.
-    pub fn idle_start(&self) -> Result<sys::CUdeviceptr, Error> {
+    pub fn idle_start(&self) -> Result<u64, Error> {
         let start = self.start()?;
         self.gpu.wait_for_compute()?;
         Ok(start)
@@ -113,12 +115,12 @@ impl Pooled {
     /// # Safety
     /// Both blocks have at least `bytes`, and the trainer has never used this one.
     pub unsafe fn upload(&self, source: &Pinned, bytes: usize) -> Result<(), Error> {
-        self.gpu.bind()?;
+        self.gpu.context.bind()?;
         let stream = self.gpu.up.raw;
         source.copied.hold_back(stream)?;
         // SAFETY: the sizes are the caller's promise, and the events keep both blocks until it ends.
-        check(unsafe {
-            sys::cuMemcpyHtoDAsync_v2(self.start, source.start.cast(), bytes, stream)
+        self.driver().check(unsafe {
+            (self.driver().upload)(self.start, source.start.cast(), bytes, stream)
         })?;
         source.copied.record(stream)?;
         self.copied.record(stream)
@@ -134,8 +136,8 @@ impl Pooled {
         self.copied.hold_back(stream)?;
         target.copied.hold_back(stream)?;
         // SAFETY: as in `upload`.
-        check(unsafe {
-            sys::cuMemcpyDtoHAsync_v2(target.start.cast(), self.start, bytes, stream)
+        self.driver().check(unsafe {
+            (self.driver().download)(target.start.cast(), self.start, bytes, stream)
         })?;
         target.copied.record(stream)?;
         self.copied.record(stream)
@@ -148,7 +150,8 @@ impl Pooled {
     pub unsafe fn copy_from(&self, source: &Self, bytes: usize) -> Result<(), Error> {
         let (to, from, stream) = (self.start()?, source.start()?, self.gpu.compute()?);
         // SAFETY: the sizes are the caller's promise, and frees wait for the trainer's stream.
-        check(unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, stream) })
+        self.driver()
+            .check(unsafe { (self.driver().copy)(to, from, bytes, stream) })
     }
 
     /// # Safety
@@ -156,7 +159,8 @@ impl Pooled {
     pub unsafe fn zero(&self, offset: usize, bytes: usize) -> Result<(), Error> {
         let (at, stream) = (self.start()? + offset as u64, self.gpu.compute()?);
         // SAFETY: the range is the caller's promise.
-        check(unsafe { sys::cuMemsetD8Async(at, 0, bytes, stream) })
+        self.driver()
+            .check(unsafe { (self.driver().fill)(at, 0, bytes, stream) })
     }
 
     /// # Safety
@@ -164,8 +168,8 @@ impl Pooled {
     pub unsafe fn read(&self, offset: usize, out: &mut [u8]) -> Result<(), Error> {
         let (at, stream) = (self.start()? + offset as u64, self.gpu.compute()?);
         // SAFETY: the range is the caller's promise, and `out` is borrowed until the copy ends.
-        check(unsafe {
-            sys::cuMemcpyDtoHAsync_v2(out.as_mut_ptr().cast(), at, out.len(), stream)
+        self.driver().check(unsafe {
+            (self.driver().download)(out.as_mut_ptr().cast(), at, out.len(), stream)
         })?;
         self.gpu.wait_for_compute()
     }
@@ -175,7 +179,9 @@ impl Pooled {
     pub unsafe fn write(&self, offset: usize, data: &[u8]) -> Result<(), Error> {
         let (at, stream) = (self.start()? + offset as u64, self.gpu.compute()?);
         // SAFETY: as in `read`.
-        check(unsafe { sys::cuMemcpyHtoDAsync_v2(at, data.as_ptr().cast(), data.len(), stream) })?;
+        self.driver().check(unsafe {
+            (self.driver().upload)(at, data.as_ptr().cast(), data.len(), stream)
+        })?;
         self.gpu.wait_for_compute()
     }
 }
@@ -186,7 +192,7 @@ impl Drop for Pooled {
         // If the waits can't be queued, a leak is safer than a free under a running kernel.
         if self.gpu.after_compute(stream).is_ok() && self.copied.hold_back(stream.raw).is_ok() {
             // SAFETY: `new` allocated it, and the free follows every use.
-            let _ = unsafe { sys::cuMemFreeAsync(self.start, stream.raw) };
+            unsafe { (self.driver().free)(self.start, stream.raw) };
         }
     }
 }

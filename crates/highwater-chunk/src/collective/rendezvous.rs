@@ -1,7 +1,7 @@
-//! How a job's processes find each other: rank 0 listens, and answers once all have called.
+//! How a job's processes find each other. Rank 0 listens, and answers once all have connected.
 //!
-//! A call is [`GREETING`], the rank and the world size, both as little-endian `u32`. The answer is
-//! NCCL's id.
+//! Each other rank sends [`GREETING`], and then its rank and the world size as little-endian `u32`.
+//! The answer is NCCL's id.
 
 use super::CollectiveError::{self, Timeout};
 use highwater_runtime::{Environment, Launch};
@@ -13,12 +13,12 @@ use std::time::{Duration, Instant};
 
 /// Its last byte is the protocol's version.
 const GREETING: [u8; 8] = *b"hiwater\x01";
-const PAUSE: Duration = Duration::from_millis(20);
-/// How long one connection may keep us from the next.
-const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+/// How long one silent connection may delay the next.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Meeting {
+pub(super) struct Rendezvous {
     pub rank: u32,
     pub world_size: u32,
     address: String,
@@ -29,7 +29,7 @@ fn failure<T>(cause: String) -> Result<T, CollectiveError> {
     Err(CollectiveError::Meeting(cause))
 }
 
-impl Meeting {
+impl Rendezvous {
     /// Takes what isn't given from the environment.
     pub fn new(
         ranks: Option<(u32, u32)>,
@@ -45,14 +45,13 @@ impl Meeting {
         if let Some(complaint) = environment.complaints.pop() {
             return failure(complaint);
         }
-        let text = |name: &str| environment.text(name);
         if rank >= world_size {
             return failure(format!(
                 "there is no rank {rank} in a world of {world_size}: ranks count from 0"
             ));
         }
-        let launcher = || Some(format!("{}:{}", text("MASTER_ADDR")?, text("MASTER_PORT")?));
-        let address = address.or_else(launcher).unwrap_or_default();
+        let address = address.or_else(|| launchers_address(&environment));
+        let address = address.unwrap_or_default();
         if address.is_empty() && world_size > 1 {
             return failure(
                 "set MASTER_ADDR and MASTER_PORT to a free port on rank 0's host".into(),
@@ -70,8 +69,8 @@ impl Meeting {
     pub fn share(&self, id: &mut [u8]) -> Result<(), CollectiveError> {
         match self.rank {
             _ if self.world_size == 1 => Ok(()),
-            0 => self.host(id),
-            _ => self.call(id),
+            0 => self.listen(id),
+            _ => self.connect(id),
         }
     }
 
@@ -83,26 +82,26 @@ impl Meeting {
     }
 
     /// The time that is left, which is never zero.
-    fn left(&self, began: Instant) -> Result<Duration, CollectiveError> {
+    fn time_left(&self, began: Instant) -> Result<Duration, CollectiveError> {
         Some(self.timeout.saturating_sub(began.elapsed()))
             .filter(|left| !left.is_zero())
             .ok_or(Timeout(self.timeout))
     }
 
-    fn host(&self, id: &[u8]) -> Result<(), CollectiveError> {
+    fn listen(&self, id: &[u8]) -> Result<(), CollectiveError> {
         let began = Instant::now();
         let listener = TcpListener::bind(&self.address)
             .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
             .map_err(|error| self.unusable(error))?;
-        let mut callers = BTreeMap::new();
-        while callers.len() + 1 < self.world_size as usize {
-            let patience = self.left(began)?.min(PATIENCE);
-            let Ok((mut caller, _)) = listener.accept() else {
-                sleep(PAUSE);
+        let mut peers = BTreeMap::new();
+        while peers.len() + 1 < self.world_size as usize {
+            let timeout = self.time_left(began)?.min(CONNECTION_TIMEOUT);
+            let Ok((mut peer, _)) = listener.accept() else {
+                sleep(RETRY_INTERVAL);
                 continue;
             };
             // Something else, such as a health check, may connect too.
-            let Some((rank, world_size)) = greeting(&mut caller, patience) else {
+            let Some((rank, world_size)) = greeting(&mut peer, timeout) else {
                 continue;
             };
             if world_size != self.world_size {
@@ -112,23 +111,23 @@ impl Meeting {
                     self.world_size
                 ));
             }
-            if !(1..world_size).contains(&rank) || callers.insert(rank, caller).is_some() {
+            if !(1..world_size).contains(&rank) || peers.insert(rank, peer).is_some() {
                 return failure(format!(
                     "one process too many calls itself rank {rank}: give each its own RANK"
                 ));
             }
         }
-        callers.into_iter().try_for_each(|(rank, mut caller)| {
-            caller.write_all(id).or(Err(CollectiveError::Gone(rank)))
+        peers.into_iter().try_for_each(|(rank, mut peer)| {
+            peer.write_all(id).or(Err(CollectiveError::Gone(rank)))
         })
     }
 
-    fn call(&self, id: &mut [u8]) -> Result<(), CollectiveError> {
+    fn connect(&self, id: &mut [u8]) -> Result<(), CollectiveError> {
         let began = Instant::now();
         let mut host = loop {
-            let patience = self.left(began)?.min(PATIENCE);
+            let timeout = self.time_left(began)?.min(CONNECTION_TIMEOUT);
             let reached = match self.address.to_socket_addrs() {
-                Ok(mut all) => all.find_map(|one| TcpStream::connect_timeout(&one, patience).ok()),
+                Ok(mut all) => all.find_map(|one| TcpStream::connect_timeout(&one, timeout).ok()),
                 Err(error) if error.kind() == ErrorKind::InvalidInput => {
                     return Err(self.unusable(error));
                 }
@@ -137,11 +136,11 @@ impl Meeting {
             };
             match reached {
                 Some(host) => break host,
-                None => sleep(PAUSE),
+                None => sleep(RETRY_INTERVAL),
             }
         };
         let (rank, world_size) = (self.rank.to_le_bytes(), self.world_size.to_le_bytes());
-        host.set_read_timeout(Some(self.left(began)?))
+        host.set_read_timeout(Some(self.time_left(began)?))
             .and_then(|()| host.write_all(&[&GREETING[..], &rank, &world_size].concat()))
             .and_then(|()| host.read_exact(id))
             .map_err(|error| match error.kind() {
@@ -151,12 +150,27 @@ impl Meeting {
     }
 }
 
-/// A caller's rank and world size.
-fn greeting(caller: &mut TcpStream, patience: Duration) -> Option<(u32, u32)> {
+/// The address that the launcher's variables give.
+fn launchers_address(environment: &Environment) -> Option<String> {
+    let (host, port) = (
+        environment.text("MASTER_ADDR")?,
+        environment.text("MASTER_PORT")?,
+    );
+    // torchrun sets this on every rank when its own agent listens on `MASTER_PORT`.
+    let agent = environment.text("TORCHELASTIC_USE_AGENT_STORE");
+    let is_taken = agent.is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    Some(match port.parse::<u16>() {
+        Ok(port) if is_taken => format!("{host}:{}", u32::from(port) + 1),
+        _ => format!("{host}:{port}"),
+    })
+}
+
+/// Reads a peer's rank and world size.
+fn greeting(peer: &mut TcpStream, timeout: Duration) -> Option<(u32, u32)> {
     let mut words = [[0; 4]; 4];
-    caller.set_nonblocking(false).ok()?;
-    caller.set_read_timeout(Some(patience)).ok()?;
-    caller.read_exact(words.as_flattened_mut()).ok()?;
+    peer.set_nonblocking(false).ok()?;
+    peer.set_read_timeout(Some(timeout)).ok()?;
+    peer.read_exact(words.as_flattened_mut()).ok()?;
     (words[..2].as_flattened() == GREETING)
         .then(|| (u32::from_le_bytes(words[2]), u32::from_le_bytes(words[3])))
 }
@@ -175,7 +189,7 @@ mod tests {
             let address = Some(address.clone());
             std::thread::spawn(move || {
                 let mut id = [if rank == 0 { 42 } else { 0 }; 128];
-                Meeting::new(Some((rank, world_size)), address, timeout, |_| None)?
+                Rendezvous::new(Some((rank, world_size)), address, timeout, |_| None)?
                     .share(&mut id)
                     .map(|()| id[127])
             })
@@ -184,9 +198,9 @@ mod tests {
         threads.into_iter().map(|t| t.join().unwrap()).collect()
     }
 
-    fn from_environment(pairs: &[(&str, &str)]) -> Result<Meeting, CollectiveError> {
+    fn from_environment(pairs: &[(&str, &str)]) -> Result<Rendezvous, CollectiveError> {
         let variable = |name: &str| Some(pairs.iter().find(|p| p.0 == name)?.1.to_owned());
-        Meeting::new(None, None, LONG, variable)
+        Rendezvous::new(None, None, LONG, variable)
     }
 
     #[test]
@@ -211,15 +225,40 @@ mod tests {
     }
 
     #[test]
+    fn ranks_meet_although_torchruns_agent_has_the_master_port() {
+        let bind = |port| TcpListener::bind(("127.0.0.1", port));
+        let port_of = |listener: &TcpListener| listener.local_addr().unwrap().port();
+        let agents = std::iter::repeat_with(|| bind(0).unwrap());
+        let agent = { agents }.find(|agent| bind(port_of(agent) + 1).is_ok());
+        let port = port_of(agent.as_ref().unwrap()).to_string();
+        let share = |rank, agent_listens, mut id: [u8; 1]| {
+            let rendezvous = from_environment(&[
+                ("MASTER_ADDR", "127.0.0.1"),
+                ("MASTER_PORT", &port),
+                ("TORCHELASTIC_USE_AGENT_STORE", agent_listens),
+                ("WORLD_SIZE", "2"),
+                ("RANK", rank),
+            ]);
+            rendezvous?.share(&mut id).map(|()| id)
+        };
+        std::thread::scope(|threads| {
+            threads.spawn(|| share("0", "True", [42]).unwrap());
+            assert_eq!(share("1", "True", [0]), Ok([42]));
+        });
+        let error = share("0", "False", [42]).unwrap_err().to_string();
+        assert!(error.contains(&format!("127.0.0.1:{port}")), "{error}");
+    }
+
+    #[test]
     fn the_environment_says_who_and_where() {
         let place = [("MASTER_ADDR", "127.0.0.1"), ("MASTER_PORT", "29500\r")];
         for ranks in [
             [("RANK", " 1"), ("WORLD_SIZE", "2")],
             [("SLURM_PROCID", "1"), ("SLURM_NTASKS", "2")],
         ] {
-            let meeting = from_environment(&[place, ranks].concat()).unwrap();
-            assert_eq!((meeting.rank, meeting.world_size), (1, 2));
-            assert_eq!(meeting.address, "127.0.0.1:29500");
+            let rendezvous = from_environment(&[place, ranks].concat()).unwrap();
+            assert_eq!((rendezvous.rank, rendezvous.world_size), (1, 2));
+            assert_eq!(rendezvous.address, "127.0.0.1:29500");
         }
         assert_eq!(from_environment(&[]).unwrap().world_size, 1);
         let message = |pairs| from_environment(pairs).unwrap_err().to_string();

@@ -1,0 +1,53 @@
+//! The figures that a dry run collects.
+
+use crate::offload::Sizes;
+use candle_core::DType;
+use highwater::{DeviceId, Profile};
+
+/// The sizes of a model's weights, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ModelSize {
+    pub(super) device: DeviceId,
+    pub(super) dtype: DType,
+    pub(super) trained: u64,
+    pub(super) frozen: u64,
+    /// The largest trained weight.
+    pub(super) largest: u64,
+    pub(super) chunks: Sizes,
+}
+
+/// The bytes that one forward and backward pass needs beside the weights, with its batch.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Pass<T = u64> {
+    /// The peak of each period.
+    pub(super) periods: Vec<T>,
+    /// What is allocated before the forward pass, which is the batch.
+    pub(super) inputs: T,
+    pub(super) after_forward: T,
+    /// What is allocated after the backward pass, while the loss and its result are alive.
+    pub(super) after_backward: T,
+}
+
+/// The results for one batch size.
+pub(super) struct Measured {
+    pub(super) profile: Profile,
+    /// A pass that hands each gradient on as soon as it is complete, as offloaded training does.
+    pub(super) offloaded: Pass,
+    /// A pass that keeps its gradients, as plain training does. Its figures include them.
+    pub(super) plain: Pass,
+    pub(super) plain_source: PlainSource,
+    /// The process's other non-model data, which the passes' figures leave out.
+    pub(super) baseline: u64,
+    /// What this process can have allocated on the device, if that is known.
+    pub(super) room: Option<u64>,
+}
+
+/// Where the figures of a plain pass come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum PlainSource {
+    /// The pass is run. That takes room for all gradients.
+    Run,
+    /// The gradients' sizes are added to the offloaded pass. That misses the temporaries that
+    /// candle keeps alive through them.
+    Estimated,
+}

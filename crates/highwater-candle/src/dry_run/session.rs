@@ -1,0 +1,238 @@
+//! A model with weights of zeros, and its measured passes.
+
+use super::measured::{Measured, ModelSize, Pass, PlainSource};
+use super::plain_graph::PlainGraph;
+use super::settings::Settings;
+use super::zeros::{Notes, Zeros};
+use crate::device::{bytes_of, device_id};
+use crate::driver::{Driver, Installed};
+use crate::gradients::backward;
+use crate::offload::{Sizes, free_bytes};
+use crate::registry::{self, Source};
+use crate::stage::Stage;
+use crate::tape::Hold;
+use crate::weight::Weight;
+use candle_core::{Error, Result, Tensor};
+use candle_nn::VarBuilder;
+use highwater::adapter::uncounted;
+use highwater::{Period, Phase, Profile};
+
+/// A run that leaves more bytes than this behind has made a library allocate a buffer for good.
+const LIBRARY_BUFFER: u64 = 16 << 10;
+/// A frozen weight's gradient keeps its two summands alive, which have its size too.
+const FROZEN_GRADIENT_COPIES: u64 = 3;
+
+pub(super) struct Session<'a, M, L> {
+    settings: &'a Settings,
+    model: M,
+    loss: L,
+    stage: Installed<Stage<Zeros>>,
+    knows_scopes: bool,
+}
+
+fn non_model_peak(period: &Period) -> u64 {
+    period.device.map_or(0, |memory| memory.non_model)
+}
+
+impl<'a, M, L: FnMut(&M, &[Tensor]) -> Result<Tensor>> Session<'a, M, L> {
+    pub(super) fn new(
+        settings: &'a Settings,
+        constructor: impl FnOnce(VarBuilder<'static>) -> Result<M>,
+        loss: L,
+    ) -> Result<Self> {
+        let (device, rules) = (&settings.device, &settings.rules);
+        let (model, registered) =
+            registry::construct(Source::Nothing, rules, settings.dtype, device, constructor)?;
+        let zeros = Zeros {
+            names: uncounted(|| registered.weights.iter().map(|w| w.name.clone()).collect()),
+            collector: settings.collector()?,
+            watch: settings.watch()?,
+            notes: Notes::default(),
+        };
+        let (weights, inbox) = (registered.weights, registered.inbox);
+        let stage = Stage::new(zeros, weights, inbox, rules, device, free_bytes(device)?);
+        Ok(Self {
+            settings,
+            model,
+            loss,
+            stage: Installed::new(stage),
+            knows_scopes: false,
+        })
+    }
+
+    pub(super) fn model_size(&self) -> ModelSize {
+        let stage = self.stage.driver.borrow();
+        let sizes = |frozen: bool| {
+            let weights = stage.weights.iter().filter(move |w| w.frozen == frozen);
+            weights.map(|weight: &Weight| bytes_of(&weight.tensor))
+        };
+        ModelSize {
+            device: device_id(&self.settings.device).unwrap_or_default(),
+            dtype: self.settings.dtype,
+            trained: sizes(false).sum(),
+            frozen: sizes(true).sum(),
+            largest: sizes(false).max().unwrap_or(0),
+            chunks: Sizes::new(&stage.weights, None),
+        }
+    }
+
+    pub(super) fn profile(&mut self, batch: &[Tensor]) -> Result<Profile> {
+        let batch = self.prepare(batch)?;
+        Ok(self.offloaded_pass(&batch, 0)?.0)
+    }
+
+    /// Measures the batch that `make_batch` makes.
+    pub(super) fn measure(
+        &mut self,
+        mut make_batch: impl FnMut() -> Result<Vec<Tensor>>,
+        plain: PlainSource,
+    ) -> Result<Measured> {
+        let measured = self.measure_once(&mut make_batch, plain)?;
+        // A library's buffer is no cost of the batch. In a second run it is part of the baseline.
+        match self.non_model() > measured.baseline + LIBRARY_BUFFER {
+            true => self.measure_once(&mut make_batch, plain),
+            false => Ok(measured),
+        }
+    }
+
+    fn measure_once(
+        &mut self,
+        make_batch: impl FnOnce() -> Result<Vec<Tensor>>,
+        plain_source: PlainSource,
+    ) -> Result<Measured> {
+        let baseline = self.non_model();
+        let batch = self.prepare(&make_batch()?)?;
+        let (profile, offloaded) = self.offloaded_pass(&batch, baseline)?;
+        let plain = match plain_source {
+            PlainSource::Run => self.plain_pass(&batch, baseline)?,
+            PlainSource::Estimated => uncounted(|| self.estimate_plain(&profile, &offloaded)),
+        };
+        let mut watch = self.settings.watch()?;
+        let room = match free_bytes(&self.settings.device)? {
+            Some(free) => Some(free + watch.lap().end),
+            None => watch.capacity(),
+        };
+        Ok(Measured {
+            profile,
+            offloaded,
+            plain,
+            plain_source,
+            baseline,
+            room,
+        })
+    }
+
+    fn non_model(&self) -> u64 {
+        self.stage.driver.borrow_mut().store.non_model()
+    }
+
+    /// Puts a batch on the device, in the model's dtype.
+    fn prepare(&mut self, batch: &[Tensor]) -> Result<Vec<Tensor>> {
+        let place = |input: &Tensor| match input.dtype().is_float() {
+            true => (input.to_dtype(self.settings.dtype)?).to_device(&self.settings.device),
+            false => input.to_device(&self.settings.device),
+        };
+        let batch = batch.iter().map(place).collect::<Result<Vec<_>>>()?;
+        if !std::mem::replace(&mut self.knows_scopes, true) {
+            // Until a scope has met its children, it takes their weights for its own.
+            self.collect(|session| (session.loss)(&session.model, &batch).map(drop))?;
+        }
+        Ok(batch)
+    }
+
+    /// Runs a forward pass, and the backward pass of what `root_of` makes of the loss.
+    fn pass(
+        &mut self,
+        batch: &[Tensor],
+        baseline: u64,
+        root_of: impl FnOnce(&Self, Tensor) -> Result<Tensor>,
+    ) -> Result<(Profile, Pass)> {
+        let (profile, mut pass) = self.collect(|session| {
+            let level = |session: &Self| session.non_model().saturating_sub(baseline);
+            let inputs = level(session);
+            let forward = || (session.loss)(&session.model, batch);
+            let loss = highwater::phase(Phase::Forward, forward)?;
+            let after_forward = level(session);
+            let root = root_of(session, loss)?;
+            let _gradients = backward(&root)?;
+            Ok(Pass {
+                periods: Vec::new(),
+                inputs,
+                after_forward,
+                after_backward: level(session),
+            })
+        })?;
+        let peaks = profile.periods.iter().map(non_model_peak);
+        pass.periods = uncounted(|| peaks.map(|peak| peak.saturating_sub(baseline)).collect());
+        Ok((profile, pass))
+    }
+
+    fn offloaded_pass(&mut self, batch: &[Tensor], baseline: u64) -> Result<(Profile, Pass)> {
+        self.pass(batch, baseline, |_, loss| Ok(loss))
+    }
+
+    fn plain_pass(&mut self, batch: &[Tensor], baseline: u64) -> Result<Pass> {
+        let frees_frozen = self.settings.training.frees_frozen_gradients;
+        let mut surplus = Vec::new();
+        let (profile, mut pass) = self.pass(batch, baseline, |session, loss| {
+            let weights = &session.stage.driver.borrow().weights;
+            let graph = uncounted(|| PlainGraph::new(&loss, weights, frees_frozen))?;
+            surplus = graph.surplus;
+            Ok(graph.root)
+        })?;
+        let without_surplus = |bytes: u64, made_before: u64| {
+            let made = surplus.iter().filter(|(number, _)| *number < made_before);
+            bytes.saturating_sub(made.map(|(_, bytes)| bytes).sum())
+        };
+        let notes = &self.stage.driver.borrow().store.notes;
+        let periods = profile.periods.iter();
+        let before_optimizer = periods.take_while(|period| period.phase != Phase::Optimizer);
+        pass.periods.truncate(before_optimizer.count());
+        for (peak, start) in pass.periods.iter_mut().zip(&notes.starts) {
+            *peak = without_surplus(*peak, start.counter);
+        }
+        let at_the_end = notes.before_optimizer.unwrap_or(0).saturating_sub(baseline);
+        pass.after_backward = without_surplus(at_the_end, u64::MAX);
+        pass.after_forward = without_surplus(pass.after_forward, u64::MAX);
+        Ok(pass)
+    }
+
+    /// Adds the sizes of the gradients to the offloaded pass that has just run.
+    fn estimate_plain(&self, profile: &Profile, offloaded: &Pass) -> Pass {
+        let frozen = match self.settings.training.frees_frozen_gradients {
+            true => 0,
+            false => FROZEN_GRADIENT_COPIES * self.model_size().frozen,
+        };
+        let notes = &self.stage.driver.borrow().store.notes;
+        let mut pass = offloaded.clone();
+        let periods = profile.periods.iter().zip(&notes.starts);
+        for (peak, (period, start)) in pass.periods.iter_mut().zip(periods) {
+            if period.phase == Phase::Backward {
+                *peak += start.gradients + frozen;
+            }
+        }
+        pass.after_backward += notes.gradients + frozen;
+        pass
+    }
+
+    /// Runs `work` as one step of a new collector, and returns its profile.
+    fn collect<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<(Profile, T)> {
+        let _hold = Hold::Step.begin();
+        {
+            let store = &mut self.stage.driver.borrow_mut().store;
+            (store.collector, store.notes) = (self.settings.collector()?, Notes::default());
+            store.collector.start().map_err(Error::wrap)?;
+        }
+        let outcome = work(self).map_err(|error| {
+            let cure = self.stage.driver.borrow().cure_outside_scopes(&error);
+            match cure {
+                Some(cure) => error.context(cure),
+                None => error,
+            }
+        })?;
+        let collector = &mut self.stage.driver.borrow_mut().store.collector;
+        collector.finish().map_err(Error::wrap)?;
+        let profile = collector.profile().map_err(Error::wrap)?;
+        Ok((uncounted(|| profile.clone()), outcome))
+    }
+}
