@@ -80,7 +80,7 @@ pub fn judge(name: &str, run: &Run, budget: &Budget) -> Result<Verdict> {
     for &kind in &budget.deny {
         let findings = devices.iter().flat_map(|summary| &summary.findings);
         let lines: Vec<_> = (findings.filter(|finding| finding.kind == kind))
-            .map(|it| format!("{kind}: {}\n{}", it.sentence(), plain(&it.cure)))
+            .map(|it| format!("{kind}: {}\nCure: {}", it.sentence(), plain(&it.cure)))
             .collect();
         if lines.is_empty() && summary.tells_of_whole_run {
             verdict.passes.push(format!("no finding of kind {kind}"));

@@ -6,10 +6,10 @@ use highwater_report::live::{Node, page};
 fn in_the_terminal() {
     for file in as_both_files(&leaking()) {
         let shown = print("show", &file);
-        let leak = "Leak    +2.00 MiB a step, allocated between steps at src/train.rs:63.\n        \
+        let leak = "Leak    +2.00 MiB a step, allocated between steps at src/train.rs:63.\n  Cure  \
                     If these tensors hold a graph, detach() them.\nPeak    900 MiB";
         assert!(shown.starts_with(leak), "{shown}");
-        let other = "Finding The loss is still alive in the optimizer. (src/train.rs:40)\n        \
+        let other = "Finding The loss is still alive in the optimizer. (src/train.rs:40)\n  Cure  \
                      Drop it before the optimizer's step.\n";
         assert_in_order(&shown, &[other, "Ended", "The peak was made of"]);
     }

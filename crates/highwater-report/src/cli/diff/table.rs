@@ -75,7 +75,7 @@ impl Diff {
         }
         for finding in self.findings.iter().take(MAX_FINDINGS) {
             labelled(out, "Finding", &finding.sentence())?;
-            labelled(out, "", &plain(&finding.cure))?;
+            labelled(out, "  Cure", &plain(&finding.cure))?;
         }
         Ok(())
     }

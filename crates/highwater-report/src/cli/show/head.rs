@@ -90,7 +90,7 @@ fn tags(list: String) -> Line {
 }
 
 fn findings(label: &'static str, findings: &[&Finding]) -> Vec<Line> {
-    let with_cure = |it: &&Finding| [(label, it.sentence()), ("", plain(&it.cure))];
+    let with_cure = |it: &&Finding| [(label, it.sentence()), ("  Cure", plain(&it.cure))];
     let mut lines: Vec<_> = findings
         .iter()
         .take(MAX_FINDINGS)
