@@ -46,6 +46,11 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/candle.md")]
+#[doc = include_str!("../../docs/chunks.md")]
+#[doc = include_str!("../../docs/exporter.md")]
+#[doc = include_str!("../../docs/findings.md")]
 #[doc = include_str!("../../docs/instrumenting.md")]
 #[doc = include_str!("../../docs/monitors.md")]
+#[doc = include_str!("../../docs/offloading.md")]
+#[doc = include_str!("../../docs/tracing.md")]
 struct Manual;
