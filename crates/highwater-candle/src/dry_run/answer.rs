@@ -1,6 +1,6 @@
 //! A [`Fit`] in words.
 
-use super::fit::{Fit, USABLE, USABLE_UNDER_AUTO};
+use super::fit::{Fit, USABLE, USABLE_UNDER_AUTO, USABLE_WITH_EVICTION};
 use super::measured::PlainSource;
 use super::settings::Optimizer;
 use bytesize::ByteSize;
@@ -97,7 +97,8 @@ impl Fit {
         add(&match model.device {
             DeviceId::Cpu => format!("{USABLE}% of the room can be filled."),
             _ => format!(
-                "{USABLE}% of the room can be filled, or {USABLE_UNDER_AUTO}% under `auto`."
+                "{USABLE}% of the room can be filled: {USABLE_WITH_EVICTION}% under `host`, and \
+                 {USABLE_UNDER_AUTO}% under `auto`."
             ),
         });
         all

@@ -8,6 +8,8 @@ use highwater_chunk::Placement;
 
 /// The percentage of the capacity that can be filled. The rest goes to gaps between blocks.
 pub(super) const USABLE: u64 = 97;
+/// The percentage when chunks come and go, which leaves more gaps.
+pub(super) const USABLE_WITH_EVICTION: u64 = 95;
 /// The percentage that `Placement::Auto` fills.
 pub(super) const USABLE_UNDER_AUTO: u64 = 90;
 const LARGEST_PREDICTED: usize = 1 << 30;
@@ -108,7 +110,8 @@ impl Fit {
     pub fn largest_offloaded_batch(&self, placement: Placement) -> usize {
         let share = match placement {
             Placement::Auto => USABLE_UNDER_AUTO,
-            _ => USABLE,
+            Placement::Device => USABLE,
+            _ => USABLE_WITH_EVICTION,
         };
         largest(|batch| self.offloaded_peak_bytes(batch, placement) <= self.capacity / 100 * share)
     }

@@ -1,5 +1,6 @@
 mod card;
 mod dry_run_predicts;
+mod gradients_are_clipped;
 mod hooks_change_nothing;
 #[path = "../../../highwater-candle/tests/counted/moves.rs"]
 mod moves;
