@@ -18,7 +18,10 @@ const TOKENS: usize = 32;
 
 /// The allocator counts the whole process, so the tests take turns.
 fn tracked(test: impl FnOnce(&Tracker) -> Result<()>) {
-    static TURN: LazyLock<Mutex<()>> = LazyLock::new(|| Mutex::new(hw::hook_spans().unwrap()));
+    static TURN: LazyLock<Mutex<()>> = LazyLock::new(|| {
+        hw::hook_spans().unwrap();
+        Mutex::new(())
+    });
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let builder = Tracker::builder().device(DeviceId::Cpu).publish(false);
     let tracker = builder.scope_rows(5000).build();

@@ -217,7 +217,8 @@ fn a_loader_is_not_blamed_for_a_layer() {
             });
             forward(|| {
                 scope("attn", || {
-                    (0..2).for_each(|_| drop(began.wait()));
+                    began.wait();
+                    began.wait();
                     memory(size);
                     may_end.wait();
                     Ok(())

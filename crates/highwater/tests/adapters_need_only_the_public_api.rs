@@ -114,7 +114,10 @@ fn measuring_goes_by_the_probe_whatever_its_name() {
     let _attached = tracker.attach();
     let mut state = ModelData::new(arena.0, Kind::Optimizer);
     state
-        .measure(4, || Ok::<_, ()>(arena.allocate(40)))
+        .measure(4, || {
+            arena.allocate(40);
+            Ok::<_, ()>(())
+        })
         .unwrap();
     assert_eq!(state.bytes(), 40);
 }

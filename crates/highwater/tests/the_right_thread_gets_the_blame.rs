@@ -54,7 +54,10 @@ fn a_loader_is_not_named_for_a_layers_memory() {
     let status = run(|| {
         let load = || {
             scope("load_batch", || {
-                Done::Ok(drop((memory(1), TURN.wait(), TURN.wait())))
+                let _held = memory(1);
+                TURN.wait();
+                TURN.wait();
+                Done::Ok(())
             })
         };
         let loader = spawn(move || (TURN.wait(), load(), TURN.wait()).1);
@@ -84,7 +87,15 @@ fn a_loader_is_not_named_for_a_layers_memory() {
 
 fn a_layer_that_overlaps_another_threads_memory_is_an_estimate() {
     let load = || drop(spawn(|| drop(memory(2000))).join());
-    let status = run(|| forward(|| scope("attn", || Ok(load())).and(temporary("mlp", 3))));
+    let status = run(|| {
+        forward(|| {
+            scope("attn", || {
+                load();
+                Ok(())
+            })
+            .and(temporary("mlp", 3))
+        })
+    });
     let estimates: Vec<_> = status.devices[0]
         .scopes
         .iter()
@@ -207,7 +218,10 @@ fn futures_are_measured_apart_and_may_change_threads() {
 fn a_futures_error_names_its_scope_and_a_dropped_step_has_failed() {
     let tracker = Tracker::builder().publish(false).build();
     let job = || {
-        let waiting = future::step(async { Ok(yield_once().await) });
+        let waiting = future::step(async {
+            yield_once().await;
+            Ok(())
+        });
         assert!(poll(pin!(waiting)).is_pending());
         let failing = future::step(future::scope("attn", async { Err("bad shape".to_owned()) }));
         let Poll::Ready(result) = poll(pin!(failing)) else {
@@ -250,10 +264,8 @@ fn the_training_thread_is_seen_among_many_and_a_polling_one_is_no_activity() {
                 assert_eq!(activity(), before);
                 let waiting = || {
                     scope("load", || {
-                        Done::Ok(assert_eq!(
-                            tracker.status().running.unwrap().phase,
-                            Phase::Eval
-                        ))
+                        assert_eq!(tracker.status().running.unwrap().phase, Phase::Eval);
+                        Done::Ok(())
                     })
                 };
                 std::thread::scope(|threads| {

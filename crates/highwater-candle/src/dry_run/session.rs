@@ -15,7 +15,8 @@ use crate::weight::Weight;
 use candle_core::{Error, Result, Tensor};
 use candle_nn::VarBuilder;
 use highwater::adapter::uncounted;
-use highwater::{Period, Phase, Profile};
+use highwater::status::Period;
+use highwater::{Phase, Profile};
 
 /// A run that leaves more bytes than this behind has made a library allocate a buffer for good.
 const LIBRARY_BUFFER: u64 = 16 << 10;

@@ -20,7 +20,7 @@ use std::time::Duration;
 ///         let builder = Manager::builder(Memory::host()).collective(rank);
 ///         let mut manager = builder.distributed_storage().build()?;
 ///         let bias = manager.append(&Group::new("param", Kind::Parameters), "bias", DType::F32, 1)?;
-///         if manager.chunk(bias.chunk())?.is_uncounteded() {
+///         if manager.chunk(bias.chunk())?.is_owned() {
 ///             manager.write(bias, &[7.0_f32])?;
 ///         }
 ///         manager.access(bias.chunk())?;

@@ -19,14 +19,14 @@ impl Manager {
     ) -> Result<TensorId, Error> {
         let capacity = self.chunk_elements.unwrap_or(elements);
         if elements == 0 {
-            return Err(Error::EmptyTensor(name.to_uncounteded()));
+            return Err(Error::EmptyTensor(name.to_owned()));
         }
         if self.names.contains_key(name) || self.statics.contains_key(name) {
-            return Err(Error::Duplicate(name.to_uncounteded()));
+            return Err(Error::Duplicate(name.to_owned()));
         }
         if elements > capacity {
             return Err(Error::TooLarge {
-                name: name.to_uncounteded(),
+                name: name.to_owned(),
                 elements,
                 capacity,
             });
@@ -53,10 +53,10 @@ impl Manager {
             slot: chunk.report.add_tensor(bytes as u64) as u32,
         };
         chunk.slots.push(Slot {
-            name: name.to_uncounteded(),
+            name: name.to_owned(),
             elements: start..start + elements,
         });
-        self.names.insert(name.to_uncounteded(), tensor);
+        self.names.insert(name.to_owned(), tensor);
         Ok(tensor)
     }
 
@@ -141,7 +141,7 @@ impl Manager {
     ) -> Result<(), Error> {
         somewhere(place)?;
         if self.names.contains_key(name) {
-            return Err(Error::Duplicate(name.to_uncounteded()));
+            return Err(Error::Duplicate(name.to_owned()));
         }
         self.remove_static(name);
         let device = match place {
@@ -155,7 +155,7 @@ impl Manager {
             bytes,
             _line: line,
         };
-        uncounted(|| self.statics.insert(name.to_uncounteded(), entry));
+        uncounted(|| self.statics.insert(name.to_owned(), entry));
         Ok(())
     }
 

@@ -45,11 +45,7 @@ impl Run {
             if is_cured { ", cured" } else { "" },
             output.status
         );
-        let folder = directory::folders(root.path())
-            .unwrap()
-            .into_iter()
-            .next()
-            .unwrap();
+        let folder = directory::folders(root.path()).unwrap().next().unwrap();
         let run = Self {
             status: directory::read(&folder).unwrap(),
             stderr,

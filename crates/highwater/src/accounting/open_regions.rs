@@ -218,8 +218,7 @@ impl OpenRegions {
     /// Takes bytes that have turned out to be its children's off the own share of the region `key`.
     pub fn reduce_own_share(&mut self, key: u64, bytes: u64) {
         if let Some(region) = self.list.iter_mut().rfind(|open| open.info.key == key) {
-            region.own.growth = region.own.growth.saturating_sub(bytes);
-            region.own.base = region.own.base.saturating_add_unsigned(bytes);
+            region.own.reduce(bytes);
         }
     }
 

@@ -53,6 +53,12 @@ impl OwnShare {
         self.open_children = self.open_children.saturating_sub(1);
     }
 
+    /// Takes off bytes that have turned out to be those of children.
+    pub fn reduce(&mut self, bytes: u64) {
+        self.growth = self.growth.saturating_sub(bytes);
+        self.base = self.base.saturating_add_unsigned(bytes);
+    }
+
     #[inline]
     pub fn retained(&self, now: u64) -> i64 {
         let until = match self.open_children {

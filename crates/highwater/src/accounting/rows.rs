@@ -80,7 +80,7 @@ pub(crate) fn rows_of(
     position: Position,
     figures: Figures,
 ) -> impl Iterator<Item = (Position, Figures)> {
-    let whole = (kind != Region::Step).then(|| match kind {
+    let whole = (kind != Region::Step).then_some(match kind {
         Region::Scope => position,
         _ => Position {
             scope: ROOT,

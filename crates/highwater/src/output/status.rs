@@ -16,6 +16,7 @@ use highwater_status::{
     DeviceId, DeviceStatus, LastStep, OutOfMemory, Phase, PhasePeak, Status, build,
 };
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -51,7 +52,7 @@ pub(crate) struct StatusTaker {
     row_limit: usize,
     began: Instant,
     memory: Lock<BTreeMap<DeviceId, Memory>>,
-    sources: Sources,
+    sources: Arc<Sources>,
     has_said_blind: AtomicBool,
 }
 
@@ -61,7 +62,7 @@ impl StatusTaker {
             row_limit,
             began: Instant::now(),
             memory: Lock::default(),
-            sources: Sources::default(),
+            sources: Arc::default(),
             has_said_blind: false.into(),
         }
     }
