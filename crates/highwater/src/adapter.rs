@@ -6,9 +6,10 @@
 //!
 //! | to | use |
 //! | --- | --- |
-//! | measure the framework's own allocator | [`register_probe`] |
+//! | measure the framework's own allocator | [`register_probe`], [`ignore_cuda_pools`] |
 //! | report its blocks, for origins, source lines and leaks | [`BlockEvents`] |
 //! | count a block as model data until it is freed | [`Block`] |
+//! | count lazy state as model data while it is being made | [`NewBlocks`] |
 //! | carry the open step, phase and scope to another thread | [`Context`] |
 //! | find the scope that an operation of the backward pass belongs to | [`Tape`] |
 //! | add rows for layers that can't be hooked going forward | [`scope_inside`], [`add_estimates`] |
@@ -24,7 +25,8 @@ mod framework;
 mod tape;
 
 pub use crate::findings::framework::Framework;
-pub use crate::tracker::blocks::{Block, BlockEvents, register_probe};
+pub use crate::source::built_in::ignore_cuda_pools;
+pub use crate::tracker::blocks::{Block, BlockEvents, NewBlocks, register_probe};
 pub use crate::tracker::context::{Context, EnteredContext};
 pub use crate::tracker::estimates::{Estimate, add_estimates, scope_inside};
 pub use crate::tracker::regions::enter_scope_at;

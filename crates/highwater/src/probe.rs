@@ -12,4 +12,6 @@
 pub use crate::source::counting::{CountingAllocator, PinnedBytes};
 #[cfg(feature = "cuda")]
 pub use crate::source::cuda::device_level::DeviceLevel;
+#[cfg(feature = "cuda")]
+pub use crate::source::cuda::room::GpuRoom;
 pub use crate::source::probe::{Details, Probe, ProbeError, Reading};

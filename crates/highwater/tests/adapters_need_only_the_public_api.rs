@@ -1,7 +1,7 @@
 //! An adapter's probe, blocks and contexts. Registered probes are the process's, so each test has a
 //! device of its own.
 
-use highwater::adapter::{Block, BlockEvents, Context, register_probe};
+use highwater::adapter::{Block, BlockEvents, Context, NewBlocks, register_probe};
 use highwater::probe::{Probe, ProbeError, Reading};
 use highwater::status::{DeviceStatus, Origin, OriginBytes};
 use highwater::{DeviceId, Kind, ModelData, Phase, Tracker, enter_phase, enter_scope, enter_step};
@@ -226,4 +226,35 @@ fn blocks_past_the_tables_limit_are_unknown() {
     drop(step);
     let origins = main_device(&tracker).worst.unwrap().origins.unwrap();
     assert_eq!(origins[Origin::Unknown], 200_001 + 200_002);
+}
+
+#[test]
+fn new_blocks_are_model_data_at_their_own_peak_and_temporaries_are_not() {
+    let arena = Arena::new(40);
+    let tracker = arena.tracker();
+    let _attached = tracker.attach();
+    let (step, update) = (enter_step(), enter_phase(Phase::Optimizer));
+    let state = NewBlocks::begin(Kind::Optimizer);
+    arena.allocate(600);
+    arena.allocate(250);
+    arena.free(250);
+    state.finish(&[arena.block(600)]);
+    drop((update, step));
+
+    let worst = main_device(&tracker).worst.unwrap();
+    assert_eq!((worst.allocated, worst.model[Kind::Optimizer]), (850, 600));
+    assert_eq!(parts(worst.origins), [(Origin::Optimizer, 250)]);
+    assert_eq!(main_device(&tracker).model[Kind::Optimizer], 600);
+    arena.free(600);
+    assert_eq!(main_device(&tracker).model[Kind::Optimizer], 0);
+}
+
+#[test]
+fn an_interpreter_can_name_the_program_and_with_it_the_default_run() {
+    let builder = || Tracker::builder().device(DeviceId::Cpu).publish(false);
+    let status = builder().program("train.py").build().status();
+    assert_eq!(status.program, "train.py");
+    assert!(status.run.starts_with("train.py@"), "{}", status.run);
+    let named = builder().run_name("llama").program("train.py").build();
+    assert_eq!(named.status().run, "llama");
 }

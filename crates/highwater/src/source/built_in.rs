@@ -3,6 +3,9 @@
 use super::probe::{Probe, ProbeError};
 use super::{counting, rss};
 use highwater_status::DeviceId;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static IGNORES_CUDA_POOLS: AtomicBool = AtomicBool::new(false);
 
 /// The probes that Highwater chooses by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,8 +36,20 @@ pub(crate) fn open(device: DeviceId) -> Result<(BuiltIn, Box<dyn Probe>), ProbeE
     })
 }
 
-/// The GPUs on which this process has a context.
+/// Stops trackers from measuring a GPU's memory pool just because the process has a context there.
+/// They still find the GPUs that get a probe from [`register_probe`](crate::adapter::register_probe).
+///
+/// Reading a pool resets its high-water mark, so call this before the first tracker is built if the
+/// framework reads that mark itself.
+pub fn ignore_cuda_pools() {
+    IGNORES_CUDA_POOLS.store(true, Relaxed);
+}
+
+/// The GPUs on which this process has a context, unless their pools are ignored.
 pub(crate) fn gpus_in_use() -> Vec<DeviceId> {
+    if IGNORES_CUDA_POOLS.load(Relaxed) {
+        return Vec::new();
+    }
     #[cfg(feature = "cuda")]
     return super::cuda::driver::gpus_in_use();
     #[cfg(not(feature = "cuda"))]

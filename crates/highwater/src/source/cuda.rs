@@ -4,3 +4,4 @@ pub(crate) mod device_level;
 pub(crate) mod driver;
 pub(crate) mod hooks;
 pub(crate) mod pool;
+pub(crate) mod room;

@@ -130,6 +130,71 @@ impl Block {
     }
 }
 
+/// Model data whose blocks are known only after the work that makes them, such as the state that an
+/// optimizer makes in its first update. Marked afterwards, they would pass for temporaries at the
+/// peak of that work.
+///
+/// Until it is finished or dropped, a reading takes all growth of the tracker's main device for
+/// model data of this kind.
+#[must_use = "call `finish` after the work"]
+pub struct NewBlocks {
+    /// The tracker, and the index of its main device.
+    home: Option<(Arc<Job>, usize)>,
+    kind: Kind,
+}
+
+impl NewBlocks {
+    /// Call this just before the work. Without a tracker it does nothing.
+    pub fn begin(kind: Kind) -> Self {
+        let home = current_job().and_then(|job| {
+            let main = job.books.devices.main();
+            let device = job.books.devices.get(main)?;
+            device.read(|account, _| account.begin_change(kind))?;
+            Some((job, main))
+        });
+        Self { home, kind }
+    }
+
+    /// [Marks](Block::mark) the blocks that the work has allocated and kept, on any device.
+    pub fn finish(mut self, blocks: &[Block]) {
+        self.end(blocks);
+        for block in blocks {
+            block.mark(self.kind);
+        }
+    }
+
+    fn end(&mut self, blocks: &[Block]) {
+        let home = self.home.take().filter(|(job, _)| job.is_live());
+        let Some(device) = (home.as_ref()).and_then(|(job, main)| job.books.devices.get(*main))
+        else {
+            return;
+        };
+        // The counting allocator reports the free of a small block only after `Block::mark`.
+        let reports_all = device.probe().built_in != Some(BuiltIn::CountingAllocator);
+        device.read_raw(|account, reading| {
+            let own = blocks
+                .iter()
+                .filter(|block| reports_all && block.device == device.id());
+            let own: Vec<_> = own.map(|block| (block.address, block.bytes)).collect();
+            account.end_change_with_blocks(self.kind.into(), &own, reading);
+        });
+    }
+}
+
+impl Drop for NewBlocks {
+    fn drop(&mut self) {
+        self.end(&[]);
+    }
+}
+
+impl fmt::Debug for NewBlocks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NewBlocks")
+            .field("kind", &self.kind)
+            .finish_non_exhaustive()
+    }
+}
+
 /// The ledger's line for memory of this name. Past the limit of names, it is that of `Kind::Other`.
 pub(super) fn line_named(job: &Job, index: usize, name: &str) -> Line {
     let device = job.books.devices.get(index);

@@ -52,6 +52,13 @@ impl Builder {
         self
     }
 
+    /// The program's name, which the default run name also uses. Default: the executable's, which
+    /// says little if that is an interpreter.
+    pub fn program(mut self, name: impl Into<String>) -> Self {
+        self.settings.rename_program(name.into());
+        self
+    }
+
     /// This trainer's rank. Default: the launcher's, such as `RANK`, or 0.
     pub fn rank(mut self, rank: u32) -> Self {
         self.settings.identity.rank = rank;

@@ -47,6 +47,17 @@ impl Settings {
         }
     }
 
+    /// Renames the program, and the run with it unless that has a name of its own.
+    pub fn rename_program(&mut self, program: String) {
+        let (identity, mut environment) = (&mut self.identity, Environment::of_process());
+        let launch = Launch::read(&mut environment);
+        let default_run = |program| launch.default_run(&environment, program, &identity.host);
+        if identity.run == default_run(&identity.program) {
+            identity.run = default_run(&program);
+        }
+        identity.program = program;
+    }
+
     /// Settles what depends on several settings, once the builder has had its say.
     pub fn settle(&mut self) {
         let identity = &mut self.identity;

@@ -57,21 +57,43 @@ impl Account {
     /// Counts a block toward `line` until it is freed, or toward none. Call this after a reading.
     /// Returns false if the block's life can't be followed.
     pub fn mark_block(&mut self, address: u64, bytes: u64, line: Option<Line>) -> bool {
-        let Some(mut table) = self.origins.table() else {
-            return false;
-        };
-        let entry = match line {
+        let is_marked = self.book_block(address, bytes, line);
+        if is_marked {
+            self.fold(self.level());
+        }
+        is_marked
+    }
+
+    /// Like `end_change`, for an allocation whose blocks count toward `line` until they are freed.
+    /// Each block is an address and a size.
+    pub fn end_change_with_blocks(
+        &mut self,
+        line: Line,
+        blocks: &[(u64, u64)],
+        reading: Option<Reading>,
+    ) {
+        let bytes = blocks.iter().map(|block| block.1).sum::<u64>();
+        let bytes = i64::try_from(bytes).unwrap_or(i64::MAX);
+        // The table has noted the peak with the blocks unmarked, so for that they are booked by size.
+        self.end_change(line, bytes, reading);
+        self.book(line, -bytes);
+        for &(address, bytes) in blocks {
+            self.book_block(address, bytes, Some(line));
+        }
+        self.fold(self.level());
+    }
+
+    fn book_block(&mut self, address: u64, bytes: u64, line: Option<Line>) -> bool {
+        let entry = self.origins.table().and_then(|mut table| match line {
             Some(line) => table.mark(address, bytes, line),
             None => table.unmark(address).map(|(old, bytes)| (Some(old), bytes)),
-        };
-        drop(table);
+        });
         if let Some((old, bytes)) = entry {
             let bytes = i64::try_from(bytes).unwrap_or(i64::MAX);
             for (line, bytes) in [(old, -bytes), (line, bytes)] {
                 line.into_iter()
                     .for_each(|line| self.ledger.book(line, bytes));
             }
-            self.fold(self.level());
         }
         entry.is_some()
     }

@@ -1,21 +1,12 @@
 //! The exact probe for a GPU: its current memory pool.
 
 use super::driver::{Gpu, RESERVED, USED};
-use crate::source::nvml::Poller;
+use super::room::GpuRoom;
 use crate::source::probe::{Details, Probe, ProbeError, Reading};
-use highwater_runtime::{Lock, problem, warn_process};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-const ROOM_PERIOD: Duration = Duration::from_secs(1);
-const ROOM_LASTS: Duration = Duration::from_secs(30);
 
 pub(crate) struct Pool {
     gpu: Gpu,
-    capacity: u64,
-    /// The most that the pool could hold, beside the context and the neighbours; and as of when.
-    room: Arc<Lock<Option<(u64, Instant)>>>,
-    _poller: Option<Poller>,
+    room: GpuRoom,
 }
 
 impl Pool {
@@ -24,37 +15,9 @@ impl Pool {
         gpu.peek(USED).map_err(|error| {
             format!("it has no memory pool ({error}): use `highwater::probe::DeviceLevel`")
         })?;
-        let room = Arc::<Lock<_>>::default();
-        let shared = Arc::clone(&room);
-        let poller = gpu.uuid().and_then(|uuid| {
-            let poller = Poller::start(uuid, ROOM_PERIOD, move |ask| {
-                let ask = || ask().inspect_err(|error| warn_of_unknown_headroom(ordinal, error));
-                // The pool swings by gigabytes within a step. A sample counts only if it held still.
-                let steady = (0..8).find_map(|_| {
-                    let (before, memory) = (gpu.peek(RESERVED).ok()?, ask().ok()?);
-                    (gpu.peek(RESERVED).ok()? == before).then_some(before + memory.free)
-                });
-                if let Some(bytes) = steady {
-                    *shared.lock() = Some((bytes, Instant::now()));
-                }
-            });
-            poller.ok()
-        });
-        Ok(Self {
-            gpu,
-            capacity: gpu.capacity()?,
-            room,
-            _poller: poller,
-        })
+        let room = GpuRoom::open(ordinal, move || gpu.peek(RESERVED).ok())?;
+        Ok(Self { gpu, room })
     }
-}
-
-fn warn_of_unknown_headroom(ordinal: u32, error: &ProbeError) {
-    let message = format_args!(
-        "the headroom of cuda:{ordinal} is unknown, so nothing can warn that it is nearly full: \
-         {error}. Its other figures are still exact."
-    );
-    warn_process(problem::NVML, message);
 }
 
 impl Probe for Pool {
@@ -70,14 +33,10 @@ impl Probe for Pool {
 
     fn details(&mut self) -> Result<Details, ProbeError> {
         let (now, high) = self.gpu.take(RESERVED)?;
-        let details = Details::default()
-            .reserved(now, high)
-            .capacity(self.capacity);
-        let room = self.room.lock().filter(|(_, at)| at.elapsed() < ROOM_LASTS);
-        Ok(room.map_or(details, |(room, _)| details.free(room.saturating_sub(now))))
+        Ok(self.room.details(now, high))
     }
 
     fn uuid(&self) -> Option<String> {
-        self.gpu.uuid()
+        self.room.uuid()
     }
 }
