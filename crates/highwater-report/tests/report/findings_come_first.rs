@@ -16,6 +16,18 @@ fn in_the_terminal() {
 }
 
 #[test]
+fn a_leak_on_another_device_comes_first_too() {
+    let mut status = leaking();
+    let mut host = status.devices[0].clone();
+    host.device = highwater_status::DeviceId::Cpu;
+    status.devices[0].findings.clear();
+    status.devices.push(host);
+    let shown = print("show", &status.to_json());
+    assert!(shown.starts_with("Leak    On cpu: +2.00 MiB"), "{shown}");
+    assert!(!shown.contains("The loss is still alive"), "{shown}");
+}
+
+#[test]
 fn on_both_pages() {
     let status = leaking();
     let live = page(&Node::new(0.0).trainers([&status]));
