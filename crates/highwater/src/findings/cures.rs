@@ -59,6 +59,7 @@ const PYTORCH: Cures = Cures {
 
 const TCH: Cures = Cures {
     detach: "If they are tensors that hold a graph, `detach()` them, or keep `double_value(&[])` of a loss.",
+    name: CANDLE.name,
     evaluate: "Evaluate inside `tch::no_grad`, add up `double_value(&[])` of each loss, and keep no batch's outputs.",
     activations: "Split the batch and accumulate the gradients, shorten the inputs, or use `tch::autocast`.",
     unused_gradients: "Call `VarStore::freeze` or `set_requires_grad(false)` on what no optimizer updates.",

@@ -21,7 +21,7 @@ const STANDARD_CRATES: &str = "std core alloc test __rustc addr2line adler2 comp
 const FRAMEWORKS: &[(&str, &str)] = &[
     (
         "highwater",
-        "burn candle chunk exporter nvml otel python report runtime status tch",
+        "burn candle chunk exporter libtorch nvml otel python report runtime status tch",
     ),
     (
         "candle",
