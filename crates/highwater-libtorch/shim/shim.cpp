@@ -1,0 +1,307 @@
+// Passes libtorch's allocations and backward operations on to Rust, and does no accounting itself.
+//
+// libtorch's C++ types change size between versions, so this file is compiled against the user's
+// own headers. Define HIGHWATER_CUDA to get block events for GPUs, which needs CUDA's headers.
+// The structs here mirror those in src/ffi.rs. No exception leaves this file, but for the
+// allocator's own refusal on its way back to libtorch.
+
+#define AT_PER_OPERATOR_HEADERS
+#include <ATen/Context.h>
+#include <ATen/SequenceNumber.h>
+#include <ATen/record_function.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+#ifdef HIGHWATER_CUDA
+#include <c10/cuda/CUDACachingAllocator.h>
+#endif
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <mutex>
+#include <unordered_map>
+
+namespace {
+
+// A device is a CUDA ordinal, or this.
+constexpr int32_t HOST = -1;
+
+struct Storage {
+  int32_t device;
+  uint64_t address, bytes;
+};
+
+struct Totals {
+  int64_t allocated, allocated_peak, reserved;
+};
+
+struct Listener {
+  void (*allocated)(int32_t device, uint64_t address, uint64_t bytes);
+  void (*freed)(int32_t device, uint64_t address, uint64_t bytes);
+  void (*refused)(int32_t device, uint64_t bytes);
+  void (*reserved)(int32_t device, int64_t change);
+  // Returns whether this thread has just joined a backward pass, and so has to leave it later.
+  bool (*operation_begins)(uint64_t forward_thread, int64_t number);
+  void (*gradient_stored)(const c10::TensorImpl *weight, const c10::TensorImpl *gradient);
+  void (*thread_leaves)(bool has_failed);
+  void (*witness_freed)(uint64_t witness);
+};
+
+Listener listener;
+// Another thread may hold the host allocator's lock during a fork, so the child takes none.
+std::atomic<bool> is_forked{false};
+
+// Returns false if `work` throws.
+template <class Work> bool attempt(Work &&work) noexcept {
+  try {
+    work();
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+// Wraps the CPU's allocator. The hook for memory reports would be simpler, but torch.profiler
+// needs that one for itself.
+struct HostAllocator final : c10::Allocator {
+  static inline HostAllocator *instance = nullptr;
+  c10::Allocator *inner = c10::GetCPUAllocator();
+  c10::DeleterFnPtr inner_deleter = inner->raw_deleter();
+  std::mutex lock;
+  std::unordered_map<void *, size_t> sizes;
+
+  c10::DataPtr allocate(size_t bytes) override {
+    try {
+      c10::DataPtr block = inner->allocate(bytes);
+      follow(block, bytes);
+      return block;
+    } catch (...) {
+      if (!is_forked) listener.refused(HOST, bytes);
+      throw;
+    }
+  }
+
+  // Reports a block of the inner allocator, and later its free.
+  void follow(c10::DataPtr &block, size_t bytes) noexcept {
+    void *address = block.get();
+    if (is_forked || !address || address != block.get_context()) return;
+    if (!block.compare_exchange_deleter(inner_deleter, &release)) return;
+    bool is_listed = attempt([&] {
+      std::lock_guard<std::mutex> held(lock);
+      sizes[address] = bytes;
+    });
+    if (is_listed) listener.allocated(HOST, reinterpret_cast<uint64_t>(address), bytes);
+  }
+
+  static void release(void *address) {
+    if (!is_forked) {
+      std::unique_lock<std::mutex> held(instance->lock);
+      auto entry = instance->sizes.extract(address);
+      held.unlock();
+      if (entry) listener.freed(HOST, reinterpret_cast<uint64_t>(address), entry.mapped());
+    }
+    instance->inner_deleter(address);
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return &release; }
+
+  void copy_data(void *to, const void *from, size_t bytes) const override {
+    inner->copy_data(to, from, bytes);
+  }
+};
+
+std::unique_ptr<at::ObserverContext> operation_begins(const at::RecordFunction &operation) {
+  if (!is_forked && listener.operation_begins(operation.forwardThreadId(), operation.seqNr())) {
+    // The engine runs this on the thread that does the last operation of the pass.
+    bool is_queued = attempt([] {
+      torch::autograd::Engine::get_default_engine().queue_callback(
+          [] { listener.thread_leaves(false); });
+    });
+    if (!is_queued) listener.thread_leaves(false);
+  }
+  return nullptr;
+}
+
+// Each device has its own thread, so this thread may get no further operation after such a one.
+bool leads_to_another_device(torch::autograd::Node &node) {
+  if (node.num_inputs() == 0) return false;
+  for (const auto &edge : node.next_edges()) {
+    if (edge.function && edge.function->device() != node.device()) return true;
+  }
+  return false;
+}
+
+void operation_ends(const at::RecordFunction &, at::ObserverContext *) {
+  if (is_forked) return;
+  if (std::uncaught_exceptions() > 0) return listener.thread_leaves(true);
+  attempt([] {
+    auto node = torch::autograd::get_current_node();
+    if (!node) return;
+    if (auto *leaf = dynamic_cast<torch::autograd::AccumulateGrad *>(node.get())) {
+      const at::Tensor &gradient = leaf->variable.grad();
+      if (!gradient.defined()) return;
+      listener.gradient_stored(leaf->variable.unsafeGetTensorImpl(), gradient.unsafeGetTensorImpl());
+    } else if (leads_to_another_device(*node)) {
+      listener.thread_leaves(false);
+    }
+  });
+}
+
+// A hook that does nothing, and lives exactly as long as its node.
+struct Witness final : torch::autograd::FunctionPreHook {
+  using Gradients = torch::autograd::variable_list;
+  Gradients operator()(const Gradients &gradients) override { return gradients; }
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs &) const override {}
+  ~Witness() override {
+    if (!is_forked) listener.witness_freed(reinterpret_cast<uint64_t>(this));
+  }
+};
+
+// Gives the running operation a witness if it uses a weight, and returns the witness's address or 0.
+// The operations above the model may be temporaries, such as a scaled loss.
+uint64_t add_witness() noexcept {
+  uint64_t address = 0;
+  attempt([&] {
+    auto node = torch::autograd::get_current_node();
+    auto leads_to_weight = [](const auto &edge) {
+      return dynamic_cast<torch::autograd::AccumulateGrad *>(edge.function.get()) != nullptr;
+    };
+    auto is_witness = [](const auto &hook) { return dynamic_cast<Witness *>(hook.get()) != nullptr; };
+    if (!node || std::ranges::none_of(node->next_edges(), leads_to_weight)) return;
+    if (std::ranges::any_of(node->pre_hooks(), is_witness)) return;
+    node->add_pre_hook(std::make_unique<Witness>());
+    address = reinterpret_cast<uint64_t>(node->pre_hooks().back().get());
+  });
+  return address;
+}
+
+bool start_listening(const Listener *given) noexcept {
+  listener = *given;
+  return attempt([] {
+    pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
+    // Tensors are still freed after static objects are destroyed, so this one never is.
+    HostAllocator::instance = new HostAllocator;
+    TORCH_CHECK(HostAllocator::instance->inner_deleter);
+    c10::SetCPUAllocator(HostAllocator::instance, UINT8_MAX);
+    at::addGlobalCallback(at::RecordFunctionCallback(operation_begins, operation_ends)
+                              .scopes({at::RecordScope::BACKWARD_FUNCTION}));
+  });
+}
+
+// Starts CUDA's allocator, which makes no context, and returns the number of GPUs.
+int32_t start_cuda() noexcept {
+  int32_t count = 0;
+  attempt([&] {
+    if (!at::hasCUDA()) return;
+    at::globalContext().lazyInitDevice(c10::DeviceType::CUDA);
+    count = static_cast<int32_t>(at::getNumGPUs());
+  });
+  return count;
+}
+
+// The tracker runs under the allocator's lock, and can't be detached.
+bool listen_to_cuda() noexcept {
+#ifdef HIGHWATER_CUDA
+  return attempt([] {
+    TORCH_CHECK(c10::cuda::CUDACachingAllocator::isEnabled());
+    c10::cuda::CUDACachingAllocator::attachAllocatorTraceTracker([](const auto &event) {
+      using Event = std::decay_t<decltype(event)>;
+      const auto bytes = static_cast<int64_t>(event.size_);
+      switch (event.action_) {
+        case Event::ALLOC: return listener.allocated(event.device_, event.addr_, bytes);
+        case Event::FREE_COMPLETED: return listener.freed(event.device_, event.addr_, bytes);
+        case Event::OOM: return listener.refused(event.device_, bytes);
+        case Event::SEGMENT_ALLOC:
+        case Event::SEGMENT_MAP: return listener.reserved(event.device_, bytes);
+        case Event::SEGMENT_FREE:
+        case Event::SEGMENT_UNMAP: return listener.reserved(event.device_, -bytes);
+        default: return;
+      }
+    });
+  });
+#else
+  return false;
+#endif
+}
+
+// cudaMallocAsync's figures come from a memory pool. Reading one ruins a graph capture on any
+// thread, unless the reader is in relaxed mode.
+class RelaxedCapture {
+  int mode = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED
+
+  void exchange() {
+    static void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    static void *call = driver ? dlsym(driver, "cuThreadExchangeStreamCaptureMode") : nullptr;
+    if (call) reinterpret_cast<int (*)(int *)>(call)(&mode);
+  }
+
+ public:
+  RelaxedCapture() { exchange(); }
+  ~RelaxedCapture() { exchange(); }
+};
+
+// Reads PyTorch's own counters, and resets none.
+bool cuda_totals(int32_t device, Totals *totals) noexcept {
+  return attempt([&] {
+    RelaxedCapture relaxed;
+    auto stats = c10::getDeviceAllocator(c10::DeviceType::CUDA)->getDeviceStats(device);
+    // cudaMallocAsync doesn't count requested bytes.
+    const auto &used = (stats.requested_bytes[0].allocated ? stats.requested_bytes
+                                                           : stats.allocated_bytes)[0];
+    *totals = {used.current, used.peak, stats.reserved_bytes[0].current};
+  });
+}
+
+// Finds a tensor's block, if its free will be reported. A block of the host that is older than the
+// shim is reported now. Memory of NumPy, of a mapped file or shared between processes has none.
+bool storage_of(const c10::TensorImpl *tensor, Storage *found) noexcept {
+  return attempt([&] {
+    *found = {HOST, 0, 0};
+    if (!tensor->has_storage()) return;
+    c10::StorageImpl *storage = tensor->unsafe_storage().unsafeGetStorageImpl();
+    c10::DataPtr &block = storage->_mutable_data_ptr_no_checks();
+    if (!block.get()) return;
+    if (block.device().is_cpu()) {
+      HostAllocator::instance->follow(block, storage->nbytes());
+      if (block.get_deleter() != &HostAllocator::release) return;
+    } else if (!block.device().is_cuda()) {
+      return;
+    }
+    *found = {block.device().is_cpu() ? HOST : block.device().index(),
+              reinterpret_cast<uint64_t>(block.get()), storage->nbytes()};
+  }) && found->bytes > 0;
+}
+
+const c10::TensorImpl *implementation_of(const at::Tensor *tensor) noexcept {
+  return tensor->unsafeGetTensorImpl();
+}
+
+uint64_t next_number() noexcept { return at::sequence_number::peek(); }
+
+uint64_t this_thread() noexcept { return at::RecordFunction::currentThreadId(); }
+
+}  // namespace
+
+struct Shim {
+  decltype(&::start_listening) start_listening;
+  decltype(&::start_cuda) start_cuda;
+  decltype(&::listen_to_cuda) listen_to_cuda;
+  decltype(&::cuda_totals) cuda_totals;
+  decltype(&::storage_of) storage_of;
+  decltype(&::implementation_of) implementation_of;
+  decltype(&::next_number) next_number;
+  decltype(&::this_thread) this_thread;
+  decltype(&::add_witness) add_witness;
+  // The least that a node of a graph takes.
+  uint64_t node_bytes;
+};
+
+extern "C" const Shim HIGHWATER_SHIM = {
+    start_listening,   start_cuda,  listen_to_cuda, cuda_totals, storage_of,
+    implementation_of, next_number, this_thread,    add_witness, sizeof(torch::autograd::Node),
+};

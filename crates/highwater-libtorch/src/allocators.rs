@@ -1,0 +1,165 @@
+//! libtorch's allocators, as their events describe them.
+//!
+//! The high-water marks are kept here, so that reading one never resets PyTorch's own.
+
+use crate::ffi::{Device, Totals};
+use highwater::adapter::{BlockEvents, register_probe};
+use highwater::probe::{Details, GpuRoom, Probe, ProbeError, Reading};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+/// The host's, and one for each CUDA ordinal that libtorch can name.
+static ALLOCATORS: [Allocator; 129] = [const { Allocator::new() }; 129];
+static SOURCE_FINDER: OnceLock<fn() -> Option<String>> = OnceLock::new();
+
+/// Takes the `path:line` of a block from `finder`, and not from the native stack. It runs under the
+/// allocator's lock, on the thread that allocates.
+pub fn find_sources_with(finder: fn() -> Option<String>) {
+    SOURCE_FINDER.get_or_init(|| finder);
+}
+
+/// A number of bytes, with its high-water mark.
+struct Level {
+    now: AtomicI64,
+    high: AtomicI64,
+}
+
+impl Level {
+    const fn new() -> Self {
+        Self {
+            now: AtomicI64::new(0),
+            high: AtomicI64::new(0),
+        }
+    }
+
+    fn add(&self, change: i64) {
+        let now = self.now.fetch_add(change, Relaxed) + change;
+        if change > 0 {
+            self.high.fetch_max(now, Relaxed);
+        }
+    }
+
+    /// The bytes now, and the most since the last call.
+    fn take(&self) -> (u64, u64) {
+        let high = self.high.swap(self.now.load(Relaxed), Relaxed);
+        (self.get(), unsigned(high))
+    }
+
+    fn get(&self) -> u64 {
+        unsigned(self.now.load(Relaxed))
+    }
+}
+
+pub(crate) fn unsigned(bytes: i64) -> u64 {
+    bytes.try_into().unwrap_or(0)
+}
+
+pub(crate) struct Allocator {
+    allocated: Level,
+    reserved: Level,
+    events: OnceLock<BlockEvents>,
+}
+
+impl Allocator {
+    const fn new() -> Self {
+        Self {
+            allocated: Level::new(),
+            reserved: Level::new(),
+            events: OnceLock::new(),
+        }
+    }
+
+    /// The device's allocator, and where its blocks go. The first call registers its probe, so a
+    /// GPU on which libtorch allocates nothing isn't shown.
+    pub fn of(device: Device) -> (&'static Self, &'static BlockEvents) {
+        let allocator = Self::slot(device);
+        let events = allocator.events.get_or_init(|| {
+            let room = open_room(device, || Some(allocator.reserved.get()));
+            register_probe(device.id(), EventProbe { allocator, room })
+        });
+        (allocator, events)
+    }
+
+    /// Whether the device's blocks are reported.
+    pub fn has_events(device: Device) -> bool {
+        Self::slot(device).events.get().is_some()
+    }
+
+    fn slot(device: Device) -> &'static Self {
+        &ALLOCATORS[(device.0 + 1) as usize]
+    }
+
+    /// Counts what a GPU held before its events began.
+    pub fn start_from(device: Device, totals: Totals) {
+        Self::slot(device).allocated.add(totals.allocated);
+        Self::slot(device).reserved.add(totals.reserved);
+        Self::of(device);
+    }
+
+    pub fn allocated(device: Device, address: u64, bytes: u64) {
+        let (allocator, events) = Self::of(device);
+        match SOURCE_FINDER.get() {
+            Some(finder) => events.allocated_at(address, bytes, finder),
+            None => events.allocated(address, bytes),
+        }
+        allocator.allocated.add(bytes.cast_signed());
+    }
+
+    pub fn freed(device: Device, address: u64, bytes: u64) {
+        let (allocator, events) = Self::of(device);
+        events.freed(address);
+        allocator.allocated.add(-bytes.cast_signed());
+    }
+
+    pub fn refused(device: Device, bytes: u64) {
+        let (_, events) = Self::of(device);
+        match SOURCE_FINDER.get() {
+            Some(finder) => events.refused_at(bytes, finder),
+            None => events.refused(bytes),
+        }
+    }
+
+    pub fn reserved(device: Device, change: i64) {
+        Self::of(device).0.reserved.add(change);
+    }
+}
+
+/// What the driver knows of a GPU. It is `None` for the host.
+pub(crate) fn open_room(
+    device: Device,
+    reserved: impl Fn() -> Option<u64> + Send + 'static,
+) -> Option<GpuRoom> {
+    let room = GpuRoom::open(device.0.try_into().ok()?, reserved);
+    let warn = |error: &ProbeError| {
+        let device = device.id();
+        let message = format_args!("the capacity and headroom of {device} are unknown: {error}");
+        highwater::warn("probe", message);
+    };
+    room.inspect_err(warn).ok()
+}
+
+struct EventProbe {
+    allocator: &'static Allocator,
+    room: Option<GpuRoom>,
+}
+
+impl Probe for EventProbe {
+    fn name(&self) -> &str {
+        "libtorch"
+    }
+
+    fn read(&mut self) -> Result<Reading, ProbeError> {
+        let (now, high) = self.allocator.allocated.take();
+        Ok(Reading::new(now).peak(high))
+    }
+
+    fn details(&mut self) -> Result<Details, ProbeError> {
+        let (now, high) = self.allocator.reserved.take();
+        let room = self.room.as_ref();
+        Ok(room.map_or_else(Details::default, |room| room.details(now, high)))
+    }
+
+    fn uuid(&self) -> Option<String> {
+        self.room.as_ref()?.uuid()
+    }
+}

@@ -1,0 +1,102 @@
+//! On a GPU, the backward pass runs on a thread of the engine. No CPU build of libtorch does that,
+//! so here the test plays libtorch's part.
+
+use super::*;
+use crate::ffi::{Storage, Totals};
+use crate::{Backward, Call, Step};
+use highwater::status::ExitReason;
+use highwater::{DeviceId, Phase, Tracker, enter_phase, enter_scope, enter_step};
+use std::ffi::c_void;
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+
+const GPU: Device = Device(0);
+const FORWARD_THREAD: u64 = 1;
+static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
+
+macro_rules! returning {
+    (($($argument:ty),*) -> $result:ty, $value:expr) => {{
+        extern "C" fn fake($(_: $argument),*) -> $result {
+            $value
+        }
+        fake
+    }};
+}
+
+static FAKE: Shim = Shim {
+    start_listening: returning!((&Listener) -> bool, true),
+    start_cuda: returning!(() -> i32, 1),
+    listen_to_cuda: returning!(() -> bool, true),
+    cuda_totals: returning!((Device, &mut Totals) -> bool, true),
+    storage_of: returning!((TensorRef<'_>, &mut Storage) -> bool, false),
+    implementation_of: returning!((*const c_void) -> *const c_void, std::ptr::null()),
+    next_number: returning!(() -> u64, NEXT_NUMBER.load(Relaxed)),
+    this_thread: returning!(() -> u64, FORWARD_THREAD),
+    add_witness: returning!(() -> Option<NonZeroU64>, None),
+    node_bytes: 0,
+};
+
+/// Runs two layers of one operation each, and returns the operations' numbers.
+fn forward() -> [i64; 2] {
+    ["up", "down"].map(|name| {
+        let scope = enter_scope(name);
+        let _call = Call::of(&scope);
+        NEXT_NUMBER.fetch_add(1, Relaxed).cast_signed()
+    })
+}
+
+fn on_the_engines_thread(pass: impl FnOnce() + Send + 'static) {
+    let _pass = Backward::begin();
+    thread::spawn(pass).join().unwrap();
+}
+
+#[test]
+fn the_engines_thread_works_and_fails_in_the_scopes_of_the_forward_pass() {
+    let tracker = Tracker::builder().publish(false).build();
+    let _attached = tracker.attach();
+    install(&FAKE);
+    allocated(GPU, 1, 1000);
+
+    {
+        let (step, inside) = (enter_step(), Step::begin());
+        let [up, down] = forward();
+        let phase = enter_phase(Phase::Backward);
+        on_the_engines_thread(move || {
+            for (number, bytes) in [(down, 30), (up, 500)] {
+                assert_eq!(operation_begins(FORWARD_THREAD, number), number == down);
+                allocated(GPU, 2, bytes);
+                freed(GPU, 2, bytes);
+            }
+            thread_leaves(false);
+        });
+        drop((phase, inside, step));
+    }
+    let gpu = tracker.status().devices.remove(0);
+    assert_eq!(gpu.device, DeviceId::Cuda(0));
+    let rows = ["up", "down"].map(|name| gpu.scope(name, Phase::Backward).unwrap());
+    assert_eq!(rows.map(|row| row.growth), [500, 30]);
+    let worst = gpu.worst.unwrap();
+    assert_eq!(worst.allocated, 1500);
+    assert_eq!(worst.location.scope, "up");
+
+    let error = "CUDA out of memory. Tried to allocate 9.00 GiB";
+    let (step, inside) = (enter_step(), Step::begin());
+    let [_, down] = forward();
+    let phase = enter_phase(Phase::Backward);
+    on_the_engines_thread(move || {
+        operation_begins(FORWARD_THREAD, down);
+        refused(GPU, (9 << 30) + 512);
+        thread_leaves(true);
+    });
+    phase.fail(&error);
+    drop(inside);
+    step.fail(&error);
+    tracker.fail(&error);
+    let status = tracker.status();
+    let exit = status.exit.unwrap();
+    assert_eq!(exit.reason, ExitReason::OutOfMemory);
+    assert_eq!(exit.requested_bytes, Some((9 << 30) + 512));
+    assert_eq!(exit.location.unwrap().scope, "down");
+    assert_eq!(status.devices[0].ooms, 1);
+}

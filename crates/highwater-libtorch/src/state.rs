@@ -1,0 +1,77 @@
+//! Counts the state that an optimizer makes during an update.
+
+use crate::ffi::{Device, Storage, TensorRef};
+use crate::model_data::block;
+use highwater::Kind;
+use highwater::adapter::{NewBlocks, uncounted};
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::marker::PhantomData;
+
+thread_local! {
+    static IS_COLLECTING: Cell<bool> = const { Cell::new(false) };
+    /// The sizes of the blocks that this thread has allocated while collecting, and not freed.
+    static KEPT: RefCell<HashMap<(Device, u64), u64>> = RefCell::default();
+}
+
+/// An optimizer's first update, in which it makes its state.
+#[derive(Debug)]
+pub struct FirstUpdate(NewBlocks);
+
+impl FirstUpdate {
+    /// Call this just before the update.
+    pub fn begin() -> Self {
+        Self(NewBlocks::begin(Kind::Optimizer))
+    }
+
+    /// Counts these tensors as optimizer state, at the update's own peak too.
+    pub fn finish<'a>(self, state: impl IntoIterator<Item = TensorRef<'a>>) {
+        let storages = state.into_iter().filter_map(TensorRef::storage);
+        self.0.finish(&Vec::from_iter(storages.filter_map(block)));
+    }
+}
+
+/// An update by an optimizer that doesn't show its state. When this is dropped, the blocks that
+/// this thread has allocated meanwhile, and has kept, count as that state.
+#[derive(Debug)]
+pub struct OpaqueUpdate(Option<FirstUpdate>, PhantomData<*const ()>);
+
+impl OpaqueUpdate {
+    /// Call this just before the update.
+    pub fn begin(first: Option<FirstUpdate>) -> Self {
+        IS_COLLECTING.set(true);
+        Self(first, PhantomData)
+    }
+}
+
+impl Drop for OpaqueUpdate {
+    fn drop(&mut self) {
+        IS_COLLECTING.set(false);
+        let kept: Vec<_> = KEPT.with_borrow_mut(|kept| {
+            let storages = kept.drain().map(|((device, address), bytes)| Storage {
+                device,
+                address,
+                bytes,
+            });
+            uncounted(|| storages.filter_map(block).collect())
+        });
+        match self.0.take() {
+            Some(first) => first.0.finish(&kept),
+            None => kept.into_iter().for_each(|block| {
+                block.mark(Kind::Optimizer);
+            }),
+        }
+    }
+}
+
+pub(crate) fn note_allocation(device: Device, address: u64, bytes: u64) {
+    if IS_COLLECTING.get() {
+        KEPT.with_borrow_mut(|kept| kept.insert((device, address), bytes));
+    }
+}
+
+pub(crate) fn note_free(device: Device, address: u64) {
+    if IS_COLLECTING.get() {
+        KEPT.with_borrow_mut(|kept| kept.remove(&(device, address)));
+    }
+}

@@ -1,0 +1,27 @@
+//! What this crate has to do at the start and the end of a step.
+
+use crate::{graphs, tapes};
+use highwater::Phase;
+use highwater::adapter::uncounted;
+use std::marker::PhantomData;
+
+/// Lives as long as a step. Make it just inside the core's step, and drop it before that ends.
+#[derive(Debug)]
+pub struct Step(PhantomData<*const ()>);
+
+impl Step {
+    /// Begins the step's forward phase.
+    pub fn begin() -> Self {
+        highwater::imply_phase(Phase::Forward);
+        if highwater::is_active() {
+            uncounted(graphs::begin_step);
+        }
+        Self(PhantomData)
+    }
+}
+
+impl Drop for Step {
+    fn drop(&mut self) {
+        tapes::with_own(|own, _| own.tape.forget_ended());
+    }
+}

@@ -1,0 +1,75 @@
+//! Notes which scope made each operation. libtorch numbers operations on each thread apart, so
+//! each thread has a tape of its own.
+
+use crate::ffi::SHIM;
+use crate::sync::lock;
+use highwater::Guard;
+use highwater::adapter::{CallId, Context, Tape};
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex, Weak};
+
+/// One thread's forward pass, as the engine's threads find it.
+#[derive(Default)]
+pub(crate) struct Forward {
+    pub tape: Tape,
+    /// What the thread has open while it waits for a backward pass.
+    pub backward: Option<Context>,
+}
+
+pub(crate) type Shared = Arc<Mutex<Forward>>;
+
+/// By libtorch's number for the thread.
+static THREADS: Mutex<Vec<(u64, Weak<Mutex<Forward>>)>> = Mutex::new(Vec::new());
+
+thread_local! {
+    static OWN: Shared = enroll();
+}
+
+fn enroll() -> Shared {
+    let (own, mut threads) = (Shared::default(), lock(&THREADS));
+    threads.retain(|(_, other)| other.strong_count() > 0);
+    threads.extend(
+        SHIM.get()
+            .map(|shim| ((shim.this_thread)(), Arc::downgrade(&own))),
+    );
+    own
+}
+
+pub(crate) fn of_thread(thread: u64) -> Option<Shared> {
+    let threads = lock(&THREADS);
+    threads
+        .iter()
+        .find(|(other, _)| *other == thread)?
+        .1
+        .upgrade()
+}
+
+/// Opens this thread's forward pass, with the number that its next operation will get. A forked
+/// child has no tracker, and so never waits for a lock that one of its parent's threads held.
+pub(crate) fn with_own<T>(then: impl FnOnce(&mut Forward, u64) -> T) -> Option<T> {
+    let shim = SHIM.get().filter(|_| highwater::is_active())?;
+    OWN.try_with(|own| then(&mut lock(own), (shim.next_number)()))
+        .ok()
+}
+
+/// While this lives, the operations that this thread makes belong to a scope. The backward pass
+/// enters that scope again when it comes to them.
+#[derive(Debug)]
+pub struct Call(Option<CallId>, PhantomData<*const ()>);
+
+impl Call {
+    /// Begins a call of the scope that `guard` has just opened.
+    pub fn of(guard: &Guard) -> Self {
+        let scope = guard.scope_id();
+        let call = with_own(|own, number| own.tape.open(number, scope, ()));
+        Self(call.flatten(), PhantomData)
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if let Some(call) = self.0 {
+            with_own(|own, number| own.tape.close(call, number));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+"""Wraps the call into the autograd engine, which gives the backward phase."""
+
+import functools
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+
+from .. import _native
+from .loop import Loop
+from .shield import leave_failed, never_compiled, shielded
+
+# No loop accumulates the gradients of this many passes.
+ENDLESS_STEP_PASSES = 4096
+
+
+@shielded
+def begin_backward(loop: Loop, stores_gradients: bool) -> int | None:
+    """Returns the phase's token, or None for a pass inside a pass or on a foreign thread."""
+    if loop.is_in_backward or not loop.is_here():
+        return None
+    if stores_gradients and loop.step is None and loop.caller is None:
+        loop.trusts_eval_mode = False
+        loop.begin_step()
+    loop.passes += loop.step is not None
+    if loop.passes == ENDLESS_STEP_PASSES:
+        _native.warn(
+            "endless_step",
+            f"one step has had {ENDLESS_STEP_PASSES} backward passes: if the loop uses no "
+            "optimizer of torch.optim, call highwater.step() after each iteration",
+        )
+    loop.is_in_backward = True
+    return _native.enter_phase("backward")
+
+
+def install(loop: Loop) -> None:
+    # Both `backward` and `grad` end here, however the script has imported them.
+    run_engine = torch.autograd._engine_run_backward
+
+    @functools.wraps(run_engine)
+    @never_compiled
+    def run(*args: Any, **kwargs: Any) -> Any:
+        token = (
+            None if is_compiling() else begin_backward(loop, kwargs.get("accumulate_grad", False))
+        )
+        if token is None:
+            return run_engine(*args, **kwargs)
+        try:
+            return run_engine(*args, **kwargs)
+        except BaseException as error:
+            leave_failed(token, error)
+            if loop.caller is None and not loop.is_in_update:
+                loop.end_own_step(error)
+            raise
+        finally:
+            loop.is_in_backward = False
+            _native.leave(token)
+
+    torch.autograd._engine_run_backward = run

@@ -1,0 +1,98 @@
+"""Each test trains in a process of its own, since a process has one session for life.
+
+HIGHWATER_TEST_DEVICE=cuda runs the same tests on a GPU, and those marked `gpu` too.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+DEVICE = os.environ.get("HIGHWATER_TEST_DEVICE", "cpu")
+SCRIPTS = Path(__file__).parent / "scripts"
+LAUNCHERS = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "SLURM_", "HIGHWATER_")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU, which tests/gpu-torch looks for")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and DEVICE != "cuda":
+        pytest.skip("needs a GPU; run tests/gpu-torch")
+
+
+@dataclass
+class Run:
+    process: subprocess.CompletedProcess
+    statuses: list
+    script: Path
+
+    @property
+    def status(self):
+        (status,) = self.statuses
+        return status
+
+    @property
+    def device(self):
+        device = self.status["devices"][0]
+        assert device["device"].startswith(DEVICE)
+        return device
+
+    @property
+    def printed(self):
+        """What the script has printed last, as JSON."""
+        return json.loads(self.process.stdout.splitlines()[-1])
+
+    def scopes(self, phase):
+        return {row["scope"]: row for row in self.device["scopes"] if row["phase"] == phase}
+
+    def findings(self, kind):
+        return [found for found in self.device.get("findings", []) if found["kind"] == kind]
+
+    def line_of(self, text):
+        lines = self.script.read_text().splitlines()
+        return f"{self.script}:{next(n for n, line in enumerate(lines, 1) if text in line)}"
+
+
+@pytest.fixture
+def train(tmp_path_factory):
+    """Runs a script that can use all of scripts/small_model.py."""
+
+    def run(body, *arguments, via=("-m", "highwater"), code=0, quiet=True, **environment):
+        folder = tmp_path_factory.mktemp("übung")
+        script = folder / "train.py"
+        script.write_text("from small_model import *\n" + textwrap.dedent(body))
+        inherited = {key: text for key, text in os.environ.items() if not key.startswith(LAUNCHERS)}
+        environment = inherited | {
+            "HIGHWATER_DIR": str(folder / "status"),
+            "PYTHONPATH": os.pathsep.join([str(SCRIPTS), os.environ.get("PYTHONPATH", "")]),
+            "DEVICE": DEVICE,
+            "OMP_NUM_THREADS": "1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
+            **environment,
+        }
+        command = [sys.executable, *via, script, *arguments]
+        process = subprocess.run(
+            command,
+            env=environment,
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            timeout=900,
+            check=False,
+        )
+        print(process.stdout, process.stderr)
+        assert process.returncode == code
+        statuses = [json.loads(path.read_text()) for path in folder.glob("status/*/status.json")]
+        if quiet:
+            assert not any(count for each in statuses for count in each["problems"].values())
+        return Run(process, statuses, script)
+
+    return run

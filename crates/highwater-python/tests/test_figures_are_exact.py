@@ -1,0 +1,128 @@
+from pathlib import Path
+
+import pytest
+
+HIDDEN_BYTES = 2048 * 256 * 4
+WEIGHT_BYTES = 4 * (2 * (2 * 64 * 256 + 256 + 64) + 64 + 1)
+LAYERS = {"head"} | {f"blocks.{n}{part}" for n in "01" for part in ("", ".up", ".act", ".down")}
+
+LOOP = """
+    optimizer = torch.optim.AdamW(model.parameters())
+    losses = [iterate(model, optimizer, x) for _ in range(4)]
+    tell(losses=losses, sizes=sizes(model, optimizer))
+"""
+
+
+def test_an_unchanged_script_is_measured_and_keeps_its_losses(train):
+    run = train(LOOP)
+    assert run.process.stdout == train(LOOP, via=()).process.stdout
+    assert (run.status["steps"], run.status["program"]) == (4, "train.py")
+    assert run.status["run"].startswith("train.py@")
+    assert run.status["exit"]["reason"] == "finished"
+    assert run.printed["sizes"]["parameters"] == WEIGHT_BYTES
+    assert run.printed["sizes"].items() <= run.device["model"].items()
+    assert set(run.scopes("forward")) == set(run.scopes("backward")) == LAYERS
+    up = run.scopes("forward")["blocks.1.up"]
+    assert up["retained"] == HIDDEN_BYTES
+    worst_rows = {row["scope"]: row for row in run.device["worst"]["scopes"]}
+    assert worst_rows["blocks.1.up"]["source"].endswith("small_model.py:21")
+    # The gradient of its input has the hidden size.
+    assert run.scopes("backward")["blocks.1.down"]["growth"] >= HIDDEN_BYTES
+    assert not run.findings("leak") + run.findings("unused_gradients") + run.findings("graph_kept")
+
+
+def test_a_steps_growth_is_what_torch_profiler_sees_beside_it(train):
+    run = train("""
+        import highwater
+        optimizer = torch.optim.SGD(model.parameters())
+        iterate(model, optimizer, x)
+        optimizer.zero_grad()
+        before = highwater.status()["devices"][0]["allocated"]
+        with torch.profiler.profile(profile_memory=True) as profile:
+            iterate(model, optimizer, x)
+        events = profile.profiler.kineto_results.events()
+        now = peak = 0
+        for event in sorted(events, key=lambda event: event.start_ns()):
+            if event.name() == "[memory]" and event.device_type().name.lower() == DEVICE:
+                now += event.nbytes()
+                peak = max(peak, now)
+        tell(peak=before + peak)
+    """)
+    # On a GPU, the profiler gives the sizes of blocks after rounding.
+    slack = 0 if run.device["device"] == "cpu" else 3 << 20
+    assert run.device["last_step"]["peak"] == pytest.approx(run.printed["peak"], abs=slack, rel=0)
+
+
+@pytest.mark.parametrize("update", ["passes(); optimizer.step()", "optimizer.step(passes)"])
+def test_the_first_updates_peak_is_divided_into_state_and_temporaries(train, update):
+    run = train(f"""
+        model = nn.Linear(2048, 2048, bias=False).to(DEVICE)
+        optimizer = torch.optim.Adam(model.parameters(), foreach=False)
+        passes = lambda: model(torch.ones(1, 2048, device=DEVICE)).sum().backward()
+        {update}
+    """)
+    worst, weight_kib = run.device["worst"], 2048 * 2048 * 4 // 1024
+    assert worst["location"]["phase"] == "optimizer"
+    # Adam keeps two moments, and makes a root and a quotient.
+    assert worst["model"]["optimizer"] // 1024 == 2 * weight_kib
+    assert worst["origins"]["optimizer"] // 1024 == 2 * weight_kib
+
+
+def test_a_loop_can_mark_its_own_steps_scopes_and_memory(train):
+    run = train(
+        """
+        import highwater
+        highwater.watch(model)
+        cache = torch.zeros(1000, device=DEVICE)
+        highwater.name("KV cache", {"keys": [cache]})
+        for step in range(3):
+            with highwater.tag("epoch", 1), highwater.step():
+                highwater.tag("rows", 2048)
+                with highwater.scope("noise"):
+                    noisy = x + x
+                highwater.backward(model(noisy))
+                with highwater.optimize(), torch.no_grad():
+                    for weight in model.parameters():
+                        weight -= 0.01 * weight.grad
+        for step in range(2):
+            model(x).backward()
+            highwater.step()
+        """,
+        via=(),
+    )
+    assert run.status["steps"] == 5
+    assert run.device["model"]["parameters"] == run.device["model"]["gradients"] == WEIGHT_BYTES
+    assert [named["bytes"] for named in run.device["named"]] == [4000]
+    assert run.device["worst"]["tags"] == {"epoch": "1", "rows": "2048"}
+    rows = {(row["scope"], row["phase"]): row for row in run.device["worst"]["scopes"]}
+    assert rows["noise", "forward"]["growth"] == 2048 * 64 * 4
+
+
+def test_watch_finds_an_optimizer_that_already_has_a_scheduler(train):
+    run = train(
+        """
+        import highwater
+        optimizer = torch.optim.AdamW(model.parameters())
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+        highwater.watch(model, optimizer)
+        for _ in range(3):
+            with highwater.scope("all"):
+                iterate(model, optimizer, x)
+            scheduler.step()
+        tell(**sizes(model, optimizer))
+        """,
+        via=(),
+    )
+    assert run.status["steps"] == 3
+    assert run.printed.items() <= run.device["model"].items()
+    assert "all.blocks.0.up" in run.scopes("backward")
+    assert "lr_scheduler" not in run.process.stderr
+
+
+def test_the_manuals_loop_runs(train):
+    manual = (Path(__file__).parents[3] / "docs/pytorch.md").read_text()
+    sample = manual.split("```python\n")[1].split("```")[0]
+    given = "optimizer = torch.optim.SGD(model.parameters()); loader = [x, x]; criterion = abs\n"
+    run = train(given + sample, via=())
+    assert run.status["steps"] == 2
+    assert {"loss", "head"} <= set(run.scopes("backward"))

@@ -1,0 +1,100 @@
+import pytest
+
+pytestmark = pytest.mark.gpu
+
+GPT2 = """
+    import transformers
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(use_cache=False, attn_implementation="eager")
+    model = transformers.GPT2LMHeadModel(config).cuda()
+    optimizer = torch.optim.AdamW(model.parameters())
+    tokens = torch.randint(config.vocab_size, (4, 256), device="cuda")
+
+    def iterate(tokens):
+        loss = model(tokens, labels=tokens).loss
+        loss.backward()
+        optimizer.step()
+        return loss
+"""
+LOOP = """
+    torch.use_deterministic_algorithms(True)
+    losses = []
+    for _ in range(4):
+        optimizer.zero_grad()
+        torch.cuda.reset_peak_memory_stats()
+        losses.append(iterate(tokens).item())
+    tell(losses=losses, sizes=sizes(model, optimizer), stats=torch.cuda.memory_stats())
+"""
+STEADY = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+
+
+@pytest.mark.parametrize("setting", ["expandable_segments:False", "expandable_segments:True"])
+def test_gpt2s_peak_is_pytorchs_to_the_byte(train, setting):
+    run = train(GPT2 + LOOP, PYTORCH_CUDA_ALLOC_CONF=setting, **STEADY)
+    plain = train(GPT2 + LOOP, via=(), PYTORCH_CUDA_ALLOC_CONF=setting, **STEADY)
+    stats, device = run.printed["stats"], run.device
+    assert run.printed["losses"] == plain.printed["losses"]
+    assert stats["requested_bytes.all.peak"] == plain.printed["stats"]["requested_bytes.all.peak"]
+    assert device["last_step"]["peak"] == stats["requested_bytes.all.peak"]
+    assert device["allocated"] + device["cached"] == stats["reserved_bytes.all.current"]
+    assert run.printed["sizes"].items() <= device["model"].items()
+    assert device["uuid"] and 0 < device["headroom"] < device["capacity"]
+    assert "transformer.h.5.attn" in run.scopes("backward")
+
+
+def test_gpt2s_real_refusal_names_its_size_and_layer(train):
+    body = GPT2 + "    iterate(torch.zeros(512, 1024, dtype=torch.long, device='cuda'))"
+    limit = (
+        "    torch.cuda.set_per_process_memory_fraction((24 << 30) / torch.cuda.mem_get_info()[1])"
+    )
+    run = train(limit + body, code=1)
+    ending = run.status["exit"]
+    assert (ending["reason"], ending["location"]["scope"]) == ("oom", "transformer.h.0.attn")
+    assert ending["requested_bytes"] == 512 * 12 * 1024 * 1024 * 4
+
+
+def test_gpt2s_sum_of_losses_is_a_leak(train):
+    body = """
+    total = 0
+    for _ in range(30):
+        optimizer.zero_grad()
+        total += iterate(tokens)
+    tell(findings=host(__import__("highwater").status())["findings"])
+    """
+    run = train(GPT2 + body)
+    (leak,) = run.printed["findings"]
+    assert (leak["kind"], leak["source"]) == ("leak", run.line_of("labels=tokens"))
+    # `backward` has freed the graphs' tensors, so only the host's memory grows.
+    assert not run.findings("leak")
+
+
+GRAPH = """
+    optimizer = torch.optim.AdamW(model.parameters(), capturable=True)
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            iterate(model, optimizer, x)
+    torch.cuda.synchronize()
+    optimizer.zero_grad()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        loss = model(x)
+        # The thread that publishes the status reads the probe during this pause.
+        __import__("time").sleep(2)
+        loss.backward()
+        optimizer.step()
+    for _ in range(3):
+        graph.replay()
+    tell(loss=loss.item(), peak=torch.cuda.max_memory_allocated())
+"""
+
+
+@pytest.mark.parametrize("backend", ["native", "cudaMallocAsync"])
+def test_graph_capture_and_pytorchs_peak_counter_are_unharmed(train, backend):
+    setting = {"PYTORCH_CUDA_ALLOC_CONF": f"backend:{backend}"}
+    run = train(GRAPH, quiet=backend == "native", **setting)
+    assert run.printed == train(GRAPH, via=(), **setting).printed
+    assert run.status["steps"] == 4
+    assert run.process.stderr.count("reports no blocks") == (backend != "native")
+    assert run.device["worst"]["allocated"] > 2 * 2048 * 256 * 4

@@ -1,0 +1,83 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+STEPS = """
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(2):
+        iterate(model, optimizer, x)
+"""
+
+
+def test_arguments_output_and_exit_status_are_the_scripts_own(train):
+    body = """
+        import pickle, sys
+        model.head(x)
+        assert b"highwater" not in pickle.dumps(model.blocks)
+        tell(arguments=sys.argv[1:], name=__name__, folder=sys.path[0] == os.getcwd())
+        sys.exit(3)
+    """
+    run = train(body, "-h", "a b", code=3)
+    assert run.printed == {"arguments": ["-h", "a b"], "name": "__main__", "folder": True}
+    assert run.process.stderr == ""
+    assert run.status["exit"]["code"] == 3
+
+
+def test_a_traceback_has_no_frame_of_highwater(train):
+    run = train("model(x[:, :3])", code=1)
+    assert run.process.stderr.splitlines()[1].startswith(f'  File "{run.script}", line 2')
+    assert "highwater/_" not in run.process.stderr
+    assert run.status["exit"]["reason"] == "error"
+    assert run.status["exit"]["location"]["scope"] == "blocks.0.up"
+
+
+def test_with_no_compiler_steps_and_phases_work_with_one_warning(train, tmp_path):
+    run = train(STEPS, quiet=False, CXX="/no/such/compiler", XDG_CACHE_HOME=str(tmp_path))
+    (warning,) = [line for line in run.process.stderr.splitlines() if "highwater" in line.lower()]
+    assert "install g++" in warning
+    assert run.status["steps"] == 2
+    assert {"forward", "backward", "optimizer"} <= {row["phase"] for row in run.device["phases"]}
+
+
+def test_switched_off_it_leaves_no_trace(train):
+    body = STEPS + "    import highwater; highwater.watch(model); highwater.step()\n"
+    body += "    assert not hasattr(nn.Module._call_impl, '__wrapped__')"
+    run = train(body, HIGHWATER_DISABLED="1")
+    assert (run.statuses, run.process.stderr) == ([], "")
+
+
+def test_eight_ranks_that_start_at_once_compile_once(tmp_path, monkeypatch):
+    compiler = tmp_path / "compiler"
+    compiler.write_text(f'#!/bin/sh\necho >>{tmp_path}/calls\nsleep 1\nexec c++ "$@"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    rank = """if True:
+        import ctypes, highwater._compiler as compiler
+        library = compiler.build("trial", "int answer() { return 7; }", ["-x", "c", "-"], "1")
+        print(ctypes.CDLL(library).answer())
+    """
+    with ThreadPoolExecutor(8) as pool:
+        answers = pool.map(subprocess.check_output, [[sys.executable, "-c", rank]] * 8)
+    assert list(answers) == [b"7\n"] * 8
+    assert (tmp_path / "calls").read_text() == "\n"
+
+
+@pytest.mark.parametrize("arguments", [[], ["missing.py"], ["--unknown"]])
+def test_a_wrong_command_line_is_explained(arguments):
+    process = subprocess.run(
+        [sys.executable, "-m", "highwater", *arguments], capture_output=True, check=False
+    )
+    assert process.returncode == 2
+    assert b"usage:" in process.stderr or b"can't open missing.py" in process.stderr
+
+
+def test_the_wheel_brings_the_report_and_the_exporter(train):
+    programs = Path(sys.executable).parent
+    statuses = train(STEPS).script.parent / "status"
+    shown = subprocess.check_output([programs / "highwater-report", "show", *statuses.iterdir()])
+    assert b"blocks.0" in shown
+    assert b"0.1.0" in subprocess.check_output([programs / "highwater-exporter", "--version"])

@@ -1,0 +1,53 @@
+//! The job, its steps and their phases.
+
+use crate::shim::install;
+use crate::weights;
+use highwater::Phase;
+use highwater::adapter::ignore_cuda_pools;
+use highwater_libtorch::{Backward, FirstUpdate, OpaqueUpdate, Step};
+use std::fmt::{Debug, Display};
+use tch::{TchError, Tensor};
+
+/// Runs a job as [`highwater::run`] does, with libtorch's memory measured. See the
+/// [crate's example](crate).
+pub fn run<T, E: Display + Debug>(job: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    ignore_cuda_pools();
+    highwater::run(|| {
+        install();
+        job()
+    })
+}
+
+/// Runs `work` as one training step. It is in the forward phase until it calls [`backward`], and
+/// again from the next [`scope`](crate::scope).
+pub fn step<T, E: Display + Debug>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    install();
+    weights::before_step();
+    highwater::step(|| {
+        let _step = Step::begin();
+        work()
+    })
+}
+
+/// Runs the backward pass from `loss`, with each operation in the scope that made it.
+pub fn backward(loss: &Tensor) -> Result<(), TchError> {
+    highwater::phase(Phase::Backward, || {
+        let _pass = Backward::begin();
+        loss.f_backward()
+    })
+}
+
+/// Runs `update` as the optimizer's phase. tch doesn't show an optimizer's state, so the tensors
+/// that `update` makes and keeps count as that.
+pub fn optimize<T>(update: impl FnOnce() -> T) -> T {
+    weights::before_update();
+    let _phase = highwater::enter_phase(Phase::Optimizer);
+    let _update = OpaqueUpdate::begin(weights::has_new_store().then(FirstUpdate::begin));
+    update()
+}
+
+/// Runs `work` as evaluation, inside a step or between steps. It doesn't turn gradients off: use
+/// [`tch::no_grad`] for that.
+pub fn evaluate<T, E: Display + Debug>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    highwater::phase(Phase::Eval, work)
+}
