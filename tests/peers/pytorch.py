@@ -1,12 +1,18 @@
-"""What PyTorch's ways of watching memory add to a step of GPT-2 small.
+"""What Highwater, and PyTorch's own ways of watching memory, add to a step of GPT-2 small.
 
 Each way takes turns with the plain step, and the table gives the median difference.
-It needs torch and transformers, and downloads nothing.
+It needs torch, transformers and an optimized build of the package `highwater`, and
+downloads nothing. Arguments pick PyTorch's ways by a part of their names.
+
+Highwater can't be switched off in a process, so measured processes take turns with plain ones.
+There are several of each, which shows how much processes differ by themselves.
 """
 
 import contextlib
 import functools
 import statistics
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +24,8 @@ from torch.distributed._tools.mem_tracker import MemTracker
 
 ROUNDS = 5
 STEPS = 4
+PROCESS_ROUNDS = 14
+PROCESSES = 3
 Way = Callable[[], contextlib.AbstractContextManager[None]]
 
 
@@ -99,7 +107,66 @@ def history(context: str | None) -> Iterator[None]:
     torch.cuda.memory._record_memory_history(enabled=None)
 
 
-def main() -> None:
+def microseconds_for_each_module() -> float:
+    """Forward and backward through modules that do almost nothing, on the host."""
+    layers = [torch.nn.ReLU() for _ in range(100)]
+    model = torch.nn.Sequential(torch.nn.Linear(1, 1), *layers)
+    optimizer = torch.optim.SGD(model.parameters())
+    one, times = torch.ones(1), []
+    for _ in range(150):
+        began = time.perf_counter()
+        model(one).backward()
+        times.append((time.perf_counter() - began) * 1e6 / len(layers))
+        optimizer.step()
+    return statistics.median(times)
+
+
+def serve() -> None:
+    """Answers each line of standard input with a timing."""
+    trainer = Trainer()
+    for line in sys.stdin:
+        is_step = line == "step\n"
+        timing = trainer.milliseconds() if is_step else microseconds_for_each_module()
+        print(timing, flush=True)
+
+
+def ask(process: subprocess.Popen[str], what: str) -> float:
+    assert process.stdin and process.stdout
+    print(what, file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+def compare_highwater() -> None:
+    launchers = {"plain": [], "Highwater": ["-m", "highwater"]}
+    with contextlib.ExitStack() as stack:
+        processes = [
+            (name, stack.enter_context(start_server(launcher)))
+            for _ in range(PROCESSES)
+            for name, launcher in launchers.items()
+        ]
+        for what, unit, rounds in ("step", "ms", PROCESS_ROUNDS), ("module", "us", 5):
+            timings = [
+                [ask(each, what) for _, each in processes] for _ in range(rounds)
+            ]
+            medians: dict[str, list[float]] = {name: [] for name in launchers}
+            for (name, _), own in zip(processes, zip(*timings)):
+                medians[name].append(round(statistics.median(own), 2))
+            plain, measured = map(statistics.mean, medians.values())
+            print(
+                f"Highwater, each {what}: {measured - plain:+.2f} {unit} on {plain:.1f} "
+                f"{unit} ({measured / plain - 1:+.1%}); each process: {medians}",
+                flush=True,
+            )
+
+
+def start_server(launcher: list[str]) -> subprocess.Popen[str]:
+    command = [sys.executable, *launcher, __file__, "--serve"]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+
+
+def main(wanted: list[str]) -> None:
+    compare_highwater()
     trainer = Trainer()
     hooks = 4 * len(trainer.layers)
     ways: dict[str, Way] = {
@@ -116,6 +183,8 @@ def main() -> None:
     print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}")
     print(f"GPT-2 small, batch 4x256, {len(trainer.layers)} layers, {hooks} hooks")
     for name, way in ways.items():
+        if wanted and not any(word in name for word in wanted):
+            continue
         plain, added = [], []
         for _ in range(ROUNDS):
             plain.append(trainer.milliseconds())
@@ -131,4 +200,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    serve() if sys.argv[1:] == ["--serve"] else main(sys.argv[1:])

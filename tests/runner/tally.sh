@@ -5,7 +5,7 @@
 # a number, a name and a reason, with tabs between them.
 
 tally=$(mktemp)
-# Only tests/gpu sets this, because the GPU tests must take turns on the card.
+# Only the scripts for a GPU set this, because the GPU tests must take turns on the card.
 may_use_gpu=false
 
 record() {
@@ -81,6 +81,27 @@ cargo_tests() {
   while (($#)) && [[ $1 != -- ]]; do options+=("$1") && shift; done
   count_rust_tests cargo test --locked --no-fail-fast "${options[@]}" -- "${@:2}"
   run_runnable cargo test --locked --no-fail-fast --tests "${options[@]}" --
+}
+
+# python_tests PYTHON PYTEST_OPTION...: runs pytest, and counts from its closing summary.
+python_tests() {
+  local log line status=0 failed=0
+  log=$(mktemp)
+  # Unless CI is set, pytest cuts its summary to the width of the terminal.
+  CI=1 "$1" -m pytest -q -rfEsp --no-fold-skipped -p no:cacheprovider --color no "${@:2}" |
+    tee "$log" | sed '/^PASSED /d' || status=$?
+  while IFS= read -r line; do
+    if [[ $line == "PASSED "* ]]; then
+      record passed 1
+    elif [[ $line =~ ^SKIPPED\ ([^ ]+)(\ -\ Skipped:\ (.*))? ]]; then
+      skip "${BASH_REMATCH[1]}" "${BASH_REMATCH[3]:-no reason is given}"
+    elif [[ $line =~ ^(FAILED|ERROR)\ ([^ ]+::[^ ]+) ]]; then
+      record failed $((failed = 1)) "${BASH_REMATCH[2]}"
+    fi
+  done <"$log"
+  # Status 5 means that a filter has left no test.
+  ((failed || status == 0 || status == 5)) || record failed 1 "pytest ended with status $status"
+  rm "$log"
 }
 
 count_of() {
