@@ -1,6 +1,7 @@
 //! Threads that work beside a trainer without showing in its figures or ending it by a signal.
 
 use crate::uncounted::{Uncounted, uncounted};
+use std::ffi::CString;
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{Builder, JoinHandle};
@@ -22,13 +23,18 @@ pub fn enter_background() {
 }
 
 /// Runs `work` on a new [background](enter_background) thread.
+#[allow(unsafe_code)]
 pub fn spawn_background(
     name: &str,
     work: impl FnOnce() + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
     uncounted(|| {
-        Builder::new().name(name.to_owned()).spawn(|| {
+        // `Builder::name` would copy the name on the new thread, before its memory is uncounted.
+        let name = CString::new(name)?;
+        Builder::new().spawn(move || {
             enter_background();
+            // SAFETY: the name ends with a null byte, and the kernel reads at most 16 bytes of it.
+            unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
             work();
         })
     })
