@@ -1,15 +1,18 @@
 //! `large_block`: one block is a tenth of the peak or more.
 
-use super::evidence::{Evidence, FLOOR, percent};
+use super::evidence::{Evidence, percent};
 use crate::accounting::position::Site;
 use crate::source::backtrace::StackId;
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Origin, Phase, build};
 
+/// A CPU's matrix library keeps a buffer of the size of a core's cache, which is no tensor.
+const LARGEST_CACHE: u64 = 3 << 20;
+
 pub(super) fn find(evidence: &Evidence<'_>) -> Option<Finding> {
     let moment = evidence.moment()?;
     let all = moment.level.allocated;
-    let is_large = |bytes: u64| bytes >= FLOOR.max(all.div_ceil(10));
+    let is_large = |bytes: u64| bytes > LARGEST_CACHE && bytes >= all.div_ceil(10);
     // What stays from before the first step is the matter of `untracked_weights`.
     let is_loading = moment.step.is_none() && moment.steps_before == 0;
     let mut blocks = (moment.breakdown.largest.iter().flatten())
