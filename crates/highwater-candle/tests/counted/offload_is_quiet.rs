@@ -32,15 +32,6 @@ fn warnings(placement: Placement, sizes: &[usize]) -> u64 {
                     let gradients = hw::backward(&loss.sqr()?.mean_all()?)?;
                     hw::optimize(|| optimizer.step(&gradients))
                 })?;
-                println!(
-                    "DEBUG {placement} {} {:?}",
-                    problems(tracker, "profile_departure"),
-                    optimizer.profile().map(|p| p
-                        .periods
-                        .iter()
-                        .map(|p| p.device.unwrap().non_model >> 10)
-                        .collect::<Vec<_>>())
-                );
             }
             Ok(problems(tracker, "profile_departure"))
         })

@@ -41,6 +41,8 @@ pub struct Collector {
     // These are uncounted: as the trainer's, they would make the second step depart from the first.
     profile: Option<Profile>,
     step: Option<Step>,
+    /// The non-model data at the start of the warm-up step, until the next step has ended.
+    warm_up_began_with: Option<u64>,
     device_cursor: usize,
     host_cursor: usize,
     departures: u64,
@@ -71,6 +73,7 @@ impl Collector {
             device,
             profile: None,
             step: None,
+            warm_up_began_with: None,
             device_cursor: 0,
             host_cursor: 0,
             departures: 0,
@@ -141,7 +144,8 @@ impl Collector {
     /// Ends the last period and the step, and tells whether that made or renewed the profile.
     ///
     /// A step without periods teaches nothing. One that only adds the optimizer's periods to a
-    /// profile that has none, such as a dry run's, renews it without being counted.
+    /// profile that has none, such as a dry run's, renews it without being counted. So does the step
+    /// after the warm-up, if it needs more only by what the warm-up has left allocated.
     pub fn finish(&mut self) -> Result<bool, CollectorError> {
         let (renewed, departure) = uncounted(|| self.learn())?;
         let how = match departure {
@@ -170,10 +174,15 @@ impl Collector {
         step.end(self.profile.as_ref());
         let departure = step.departure();
         let renews = self.profile.is_none() || !step.in_order || departure.is_some();
+        // Libraries allocate their buffers during the warm-up, so the next step begins higher.
+        let left_by_warm_up = (step.began_with.zip(self.warm_up_began_with))
+            .map_or(0, |(now, then)| now.saturating_sub(then));
+        let is_explained = step.in_order && step.excess <= left_by_warm_up;
+        self.warm_up_began_with = step.began_with.filter(|_| self.profile.is_none());
         if renews {
             self.profile = Some(step.into_profile(self.device, self.profile.as_ref()));
         }
-        Ok((renews, departure))
+        Ok((renews, departure.filter(|_| !is_explained)))
     }
 
     /// Ends a step that failed, if one is running, and learns nothing from it.

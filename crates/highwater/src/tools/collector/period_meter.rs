@@ -51,6 +51,12 @@ impl PeriodMeter {
         now
     }
 
+    /// The non-model data now, by the ledger. It ends the watch's lap.
+    pub fn non_model_now(&mut self) -> u64 {
+        let usage = self.watch.lap();
+        usage.end.saturating_sub(usage.model.total())
+    }
+
     /// Samples model data: a manager's `total`, or the ledger's.
     pub fn sample(&mut self, total: Option<u64>) {
         self.sampled_model = Some(self.lap(total.or(self.total)));

@@ -34,7 +34,10 @@ pub(super) struct Step {
     pub in_order: bool,
     /// Whether all that it adds to the profile is the optimizer.
     completes: bool,
-    higher: bool,
+    /// The non-model data on the device at the step's start.
+    pub began_with: Option<u64>,
+    /// The most by which a period has passed the profile and its tolerance.
+    pub excess: u64,
 }
 
 impl Step {
@@ -42,8 +45,8 @@ impl Step {
         let tracker = Tracker::current();
         let meter = |device| Some(PeriodMeter::new(tracker.as_ref()?.watch(device)?));
         let on_host = device == DeviceId::Cpu;
+        let mut device_meter = meter(device);
         Self {
-            device: meter(device),
             host: (!on_host).then(|| meter(DeviceId::Cpu)).flatten(),
             recording: tracker.filter(|tracker| tracker.main_device() == device),
             on_host,
@@ -51,13 +54,15 @@ impl Step {
             periods: Vec::new(),
             in_order: true,
             completes: false,
-            higher: false,
+            began_with: device_meter.as_mut().map(PeriodMeter::non_model_now),
+            excess: 0,
+            device: device_meter,
         }
     }
 
     pub fn departure(&self) -> Option<Departure> {
         let reordered = !self.in_order && !self.completes;
-        (self.higher.then_some(Departure::Peak)).or(reordered.then_some(Departure::Order))
+        ((self.excess > 0).then_some(Departure::Peak)).or(reordered.then_some(Departure::Order))
     }
 
     pub fn begin_period(&mut self, scope: &str, phase: Phase, profile: Option<&Profile>) {
@@ -140,9 +145,8 @@ impl Step {
             // The highest takes a pass over the profile, which an ordinary period is spared.
             if expected.is_none_or(|expected| memory.non_model > expected) {
                 let highest = profile.non_model_peak().unwrap_or(0);
-                let allowed = expected.unwrap_or(highest);
-                self.higher |=
-                    memory.non_model.saturating_sub(allowed) > highest / TOLERANCE_DIVISOR;
+                let allowed = expected.unwrap_or(highest) + highest / TOLERANCE_DIVISOR;
+                self.excess = self.excess.max(memory.non_model.saturating_sub(allowed));
             }
         }
     }
