@@ -90,10 +90,10 @@ fn is_known(fit: &Fit, size: usize) -> bool {
     if !fit.offloaded.is_quadratic() {
         return is_steady || size >= LARGEST_FOR_LINE;
     }
-    let excess = fit.offloaded.after_forward.excess_over_parabola();
-    let is_confirmed = excess.is_some_and(|excess| excess.abs() <= TOLERANCE);
+    let graph = &fit.offloaded.after_forward;
+    let is_confirmed = (graph.excess_over_parabola()).is_some_and(|by| by.abs() <= TOLERANCE);
     // The peak of a period follows the square only once the square's tensors are its largest.
-    let square_dominates = periods().any(|curve| curve.square_share() > 0.5);
+    let square_dominates = graph.square_share() > 0.7;
     (is_steady && is_confirmed && square_dominates) || size >= LARGEST_FOR_PARABOLA
 }
 

@@ -32,11 +32,12 @@ fn assert_peaks(
     let mut watch = tracker.watch(DeviceId::Cpu).unwrap();
     let mut errors = Vec::new();
     for &size in sizes {
-        watch.lap();
+        // Earlier tests leave memory behind, which would hide an error.
+        let before = watch.lap().end;
         hw::step(|| step(size))?;
         let (real, predicted) = (watch.lap().peak, fit.peak_bytes(size));
         println!("size {size}: {predicted} predicted, {real} real");
-        errors.push(predicted as f64 / real as f64 - 1.0);
+        errors.push((predicted as f64 - real as f64) / (real - before) as f64);
     }
     let is_close = errors.iter().all(|error| error.abs() < tolerance);
     assert!(is_close, "{errors:?} at {sizes:?}\n{fit}");
@@ -141,7 +142,7 @@ fn with_the_sequence_length_as_the_size() {
     tracked(|tracker| {
         let fit = dry().fit(Attention::new, Attention::batch, Attention::loss)?;
         assert!(fit.to_string().contains("the square of the size"), "{fit}");
-        assert!(fit.measured().0 <= 256, "{fit}");
+        assert!(fit.measured().0 <= 512, "{fit}");
         let varmap = VarMap::new();
         let model = Attention::new(trainable(&varmap))?;
         let mut optimizer = AdamW::new_lr(varmap.all_vars(), 0.01)?;
