@@ -152,10 +152,12 @@ const stepEnd = graph({
 });
 
 function scopes(caption: Caption, measure: "growth" | "retained", column: string, colour: string): Panel {
-  const most = (metric: string): string =>
-    `max by (scope, phase) (${ofShown(`max_over_time(${onDevice(metric, 'depth=~"$depth"')}[$__range])`)})`;
-  const whole = most(`scope_${measure}_bytes`);
-  const own = `topk(20, ${most(`scope_own_${measure}_bytes`)} or ${whole})`;
+  const most = (metric: string, ...matchers: string[]): string =>
+    `max by (scope, phase) (${ofShown(`max_over_time(${onDevice(metric, ...matchers)}[$__range])`)})`;
+  const depth = 'depth=~"$depth"';
+  const unscoped = `label_replace(${most(`unscoped_${measure}_bytes`)}, "scope", "(no scope)", "", "")`;
+  const whole = `(${most(`scope_${measure}_bytes`, depth)} or ${unscoped})`;
+  const own = `topk(20, ${most(`scope_own_${measure}_bytes`, depth)} or ${whole})`;
   return table({
     ...caption,
     empty: "No scope has run",

@@ -123,6 +123,10 @@ metrics! {
         "What a scope retained apart from the scopes inside it. Absent if that is all that it retained.";
     SCOPES_OMITTED = "scopes_omitted", Device []
         "Scopes that have no series, because they matter less than those that do.";
+    UNSCOPED_GROWTH = "unscoped_growth_bytes", Device [phase]
+        "A phase's growth apart from the scopes inside it.";
+    UNSCOPED_RETAINED = "unscoped_retained_bytes", Device [phase]
+        "What a phase retained apart from the scopes inside it.";
 
     TRAINER_INFO = "trainer_info", Trainer [program, version]
         "Always 1, while the trainer lives. Names its program and its version of Highwater.";

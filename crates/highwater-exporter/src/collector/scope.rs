@@ -5,7 +5,7 @@ use crate::metrics::*;
 use highwater_status::{DeviceStatus, ScopeRow, Status};
 use std::hash::{Hash, Hasher};
 
-/// The rows of one device: its scopes, and then the memory that no scope covers.
+/// The scopes of one device.
 struct Rows<'a>(&'a DeviceStatus);
 
 struct Table<'a> {
@@ -16,7 +16,7 @@ struct Table<'a> {
 
 impl Rows<'_> {
     fn iter(&self) -> impl Iterator<Item = &ScopeRow> {
-        self.0.scopes.iter().chain(&self.0.unscoped)
+        self.0.scopes.iter()
     }
 }
 
@@ -46,6 +46,21 @@ pub fn collect(out: &mut Exposition, live: &[&Status]) {
     column(out, &SCOPE_OWN_GROWTH, &tables, |row| row.own_growth);
     column(out, &SCOPE_OWN_RETAINED, &tables, |row| row.own_retained);
     out.devices(&SCOPES_OMITTED, live, |f, d| f.add(&[], d.scopes_omitted));
+    unscoped(out, &UNSCOPED_GROWTH, live, |row| row.growth);
+    unscoped(out, &UNSCOPED_RETAINED, live, |row| row.retained);
+}
+
+fn unscoped<V: Value>(
+    out: &mut Exposition,
+    metric: &Metric,
+    live: &[&Status],
+    value: impl Fn(&ScopeRow) -> V,
+) {
+    out.devices(metric, live, |family, device| {
+        for row in &device.unscoped {
+            family.add(&[row.phase.as_str()], value(row));
+        }
+    });
 }
 
 fn column<V: Value>(

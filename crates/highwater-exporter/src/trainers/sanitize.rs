@@ -2,7 +2,7 @@
 //! the scrape for every trainer.
 
 use crate::label::clean;
-use highwater_status::{DeviceStatus, ScopeRow, Status};
+use highwater_status::{DeviceStatus, Status};
 use std::collections::HashSet;
 use std::hash::Hash;
 
@@ -63,17 +63,12 @@ fn sanitize_device(device: &mut DeviceStatus) {
         .for_each(clean);
 
     keep_first(&mut device.named, |named| (&named.name, ()));
-    // The two lists share their metrics, and a user's scope can have any name.
-    let rows = device.scopes.iter().chain(&device.unscoped);
-    let mut is_first = first_occurrences(rows.map(scope_labels)).into_iter();
-    for rows in [&mut device.scopes, &mut device.unscoped] {
-        rows.retain(|_| is_first.next() == Some(true));
-        rows.shrink_to_fit();
-    }
-}
-
-fn scope_labels(row: &ScopeRow) -> impl Hash + Eq {
-    (&row.scope, row.phase, row.depth)
+    keep_first(&mut device.scopes, |row| {
+        (&row.scope, (row.phase, row.depth))
+    });
+    keep_first(&mut device.unscoped, |row| ("", row.phase));
+    device.scopes.shrink_to_fit();
+    device.unscoped.shrink_to_fit();
 }
 
 /// Estimates how many bytes of text a status makes in a scrape.
@@ -105,11 +100,9 @@ pub fn text_bytes(status: &Status) -> usize {
 /// Keeps the first of the rows that have equal labels. `labels` gives a row's free text, if it has
 /// any, and the rest of its labels.
 fn keep_first<T, K: Hash + Eq>(rows: &mut Vec<T>, labels: impl Fn(&T) -> (&str, K)) {
-    let mut is_first = first_occurrences(rows.iter().map(labels)).into_iter();
+    let mut seen = HashSet::with_capacity(rows.len());
+    let is_first: Vec<_> = rows.iter().map(|row| seen.insert(labels(row))).collect();
+    drop(seen);
+    let mut is_first = is_first.into_iter();
     rows.retain(|_| is_first.next() == Some(true));
-}
-
-fn first_occurrences(keys: impl Iterator<Item = impl Hash + Eq>) -> Vec<bool> {
-    let mut seen = HashSet::with_capacity(keys.size_hint().0);
-    keys.map(|key| seen.insert(key)).collect()
 }

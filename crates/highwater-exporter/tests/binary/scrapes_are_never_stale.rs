@@ -42,7 +42,6 @@ fn every_change_of_a_row_or_its_labels_reaches_a_gzipped_scrape() {
         |s| row(s).own_growth = Some(2),
         |s| row(s).own_retained = Some(1),
         |s| row(s).own_retained = Some(2),
-        |s| s.devices[0].unscoped.push(ScopeRow::default()),
         |s| s.devices[0].device = DeviceId::Cuda(1),
         |s| s.devices[0].uuid = None,
         |s| s.rank += 1,

@@ -112,7 +112,7 @@ fn names_from_a_later_release_cost_only_their_own_entries() {
                 "last_step": {"peak": 50, "peak_origins": {"forward": 30, "rollout": 20}},
                 "phases": [row("", "rollout", 7), row("", "other", 9), row("", "forward", 8)],
                 "scopes": [row("x", "other", 1), row("x", "rollout", 2), row("(no scope)", "other", 3)],
-                "unscoped": [row("(no scope)", "rollout", 4), row("(no scope)", "forward", 5)],
+                "unscoped": [row("(no scope)", "rollout", 4), row("", "other", 5), row("", "forward", 6)],
                 "findings": [{"kind": "leak", "bytes": 3}, {"kind": "new", "bytes": 1}, {"kind": "newer", "bytes": 2}],
             },
         ],
@@ -132,7 +132,9 @@ fn names_from_a_later_release_cost_only_their_own_entries() {
         [0., 30., 0., 0., 0., 0., 0., 20.]
     );
     assert_eq!(values("phase_peak_bytes"), [8., 9.]);
-    assert_eq!(values("scope_peak_bytes"), [1., 3., 5.]);
+    assert_eq!(values("scope_peak_bytes"), [1., 3.]);
+    assert_eq!(scrape.labels("unscoped_growth_bytes", "phase").len(), 2);
+    assert_eq!(values("unscoped_retained_bytes").len(), 2);
     assert_eq!(scrape.labels("finding_bytes", "kind"), ["leak", "other"]);
     assert_eq!(values("finding_bytes"), [3., 2.]);
     assert_eq!(
