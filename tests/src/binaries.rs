@@ -7,7 +7,12 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 /// In the order of [`Binary`].
-const NAMES: [&str; 3] = ["highwater-demo", "highwater-exporter", "highwater-report"];
+const NAMES: [&str; 4] = [
+    "highwater-demo",
+    "highwater-exporter",
+    "highwater-faults",
+    "highwater-report",
+];
 
 /// How the names of the variables start that Highwater reads: its own, launchers' and schedulers'.
 const SETTINGS: &[&str] = &[
@@ -38,6 +43,8 @@ pub enum Binary {
     Demo,
     /// `highwater-exporter`
     Exporter,
+    /// `highwater-faults`
+    Faults,
     /// `highwater-report`
     Report,
 }
@@ -46,7 +53,7 @@ impl Binary {
     /// The one in `HIGHWATER_BIN_DIR` if that is set, else one that Cargo has just found fresh.
     pub fn path(self) -> &'static Path {
         // All at once, so that Cargo never replaces a file while another test runs it.
-        static PATHS: LazyLock<[PathBuf; 3]> =
+        static PATHS: LazyLock<[PathBuf; NAMES.len()]> =
             LazyLock::new(|| match env::var_os("HIGHWATER_BIN_DIR") {
                 Some(folder) => {
                     NAMES.map(|name| path::absolute(Path::new(&folder).join(name)).unwrap())
@@ -78,7 +85,7 @@ fn forget(command: &mut Command, prefixes: &[&str]) {
     }
 }
 
-fn build() -> [PathBuf; 3] {
+fn build() -> [PathBuf; NAMES.len()] {
     // This test is TARGET/PROFILE/deps/NAME.
     let test = env::current_exe().unwrap();
     let output = test.ancestors().nth(2).unwrap();

@@ -10,6 +10,7 @@ mod process_faults_spare_the_rest;
 mod prometheus_sees_exact_bytes;
 mod reports_name_the_fault;
 mod stage;
+mod the_manual_shows_real_output;
 
 use highwater_tests::Node;
 use std::process::Command;
