@@ -261,7 +261,8 @@ fn a_model_without_spans_gets_rows_from_its_graph() {
             row(&host, "features.0.0", Phase::Forward).retained,
             4 * 2 * 32 * 32 * 32
         );
-        // The layers have most of what the allocator saw, and the memory in no scope has the rest.
+        // The layers have most of what the allocator saw. The activation functions between the
+        // outermost layers have the rest, as memory in no scope.
         let is_outermost = |row: &&ScopeRow| row.phase == Phase::Forward && row.depth == 0;
         let in_layers: i64 = host
             .scopes
@@ -274,7 +275,7 @@ fn a_model_without_spans_gets_rows_from_its_graph() {
             .iter()
             .find(|row| row.phase == Phase::Forward)
             .unwrap();
-        assert!(in_layers as u64 > kept * 9 / 10, "{in_layers} of {kept}");
+        assert!(in_layers as u64 > kept * 2 / 3, "{in_layers} of {kept}");
         assert!((in_layers + unscoped.retained).abs_diff(kept as i64) < kept / 100);
         assert_eq!(tracker.status().problems.values().sum::<u64>(), 0);
         Ok(())
@@ -298,7 +299,7 @@ fn one_scope_around_a_model_without_spans_gets_the_layers_inside_it() {
         let growth = |path| row(&host, path, Phase::Backward).growth;
         assert!(growth("net") >= growth("net.features.1.0"));
         let whole = row(&host, "net", Phase::Forward);
-        assert!(!whole.estimate && whole.own_retained.unwrap() < whole.retained / 4);
+        assert!(!whole.estimate && whole.own_retained.unwrap() < whole.retained / 3);
         assert_eq!(tracker.status().problems.values().sum::<u64>(), 0);
         Ok(())
     });

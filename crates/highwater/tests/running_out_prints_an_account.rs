@@ -42,7 +42,7 @@ fn run_out_on_the_card(recovers: bool) -> io::Result<()> {
         let layer = || {
             (0..14).for_each(|_| allocate(GIB / 2));
             events.refused_at(2 * GIB, || Some("train.py:63".to_owned()));
-            Err(io::ErrorKind::OutOfMemory.into())
+            Err(io::Error::other("CUDA out of memory"))
         };
         let outcome: io::Result<()> = highwater::step(|| {
             highwater::tag("text", "a\nb");

@@ -11,6 +11,19 @@ const ODD_NAMES: [&str; 7] = [
     "tab\tand\u{1b}[31mescape",
 ];
 
+/// A label spells out control characters.
+fn as_label(name: &str) -> String {
+    let spelt = [
+        ('\n', r"\n"),
+        ('\r', r"\r"),
+        ('\t', r"\t"),
+        ('\u{1b}', r"\u{1b}"),
+    ];
+    (spelt.iter()).fold(name.to_owned(), |name, (raw, text)| {
+        name.replace(*raw, text)
+    })
+}
+
 #[test]
 fn guards_out_of_order_or_leaked_cost_one_warning() {
     let stage = Stage::new();
@@ -68,9 +81,10 @@ fn odd_names_stay_text() {
     let stage = Stage::new();
     let run = ODD_NAMES.concat();
     let mut trainer = start(stage.trainer(&run).arg("names").args(ODD_NAMES));
+    let run = as_label(&run);
     let scrape = stage.advancing(&run);
-    for name in ODD_NAMES {
-        let series = scrape.select("scope_peak_bytes", &[("run", &run), ("scope", name)]);
+    for name in ODD_NAMES.map(as_label) {
+        let series = scrape.select("scope_peak_bytes", &[("run", &run), ("scope", &name)]);
         assert_eq!(series.len(), 1, "{name:?}");
     }
     assert_eq!(scrape.select("steps_total", &[]).len(), 2);
@@ -89,16 +103,7 @@ fn odd_names_reach_prometheus_unchanged() {
     prometheus.value(r#"highwater_steps_total{run="odd"}"#);
     let scopes = prometheus.get("/api/v1/label/scope/values", &[]);
     for name in ODD_NAMES {
-        // Control characters are spelt out.
-        let spelt = [
-            ('\n', r"\n"),
-            ('\r', r"\r"),
-            ('\t', r"\t"),
-            ('\u{1b}', r"\u{1b}"),
-        ];
-        let name = (spelt.iter()).fold(name.to_owned(), |name, (raw, text)| {
-            name.replace(*raw, text)
-        });
+        let name = as_label(name);
         assert!(
             scopes["data"]
                 .as_array()

@@ -107,7 +107,7 @@ fn a_layer_outside_every_scope_is_named_with_the_cure() {
         assert!(hw::evaluate(|| net.forward(&batch[0])).is_err());
         assert_eq!(problems(tracker, "absent_weight"), 1);
         let unrelated = hw::step(|| batch[0].reshape(3)).unwrap_err().to_string();
-        assert!(!unrelated.contains("scope"), "{unrelated}");
+        assert!(!unrelated.contains(".resident("), "{unrelated}");
         Ok(())
     });
 }

@@ -21,13 +21,19 @@ mod weights_count_while_they_live;
 use highwater::probe::CountingAllocator;
 use highwater::status::DeviceStatus;
 use highwater::{DeviceId, Tracker};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator::new();
 
+#[allow(unsafe_code)]
 fn turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
+    static TURN: LazyLock<Mutex<()>> = LazyLock::new(|| {
+        // Each worker of the matrix library would allocate a buffer whenever it first gets work.
+        // SAFETY: the other tests wait here, and only Rust code reads the environment.
+        unsafe { std::env::set_var("RAYON_NUM_THREADS", "1") };
+        Mutex::new(())
+    });
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

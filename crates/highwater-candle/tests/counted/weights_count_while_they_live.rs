@@ -106,7 +106,8 @@ fn named_memory_follows_a_cache_that_is_replaced() {
 
 #[test]
 fn no_weight_gradient_or_moment_is_named_as_a_large_block() {
-    const WEIGHT: u64 = 4 * 512 * 512;
+    // The size is no power of two, which a buffer of the matrix library could have too.
+    const WEIGHT: u64 = 4 * 500 * 500;
     let _turn = turn();
     for passes in [1, 2] {
         tracked(|tracker| {
@@ -119,13 +120,13 @@ fn no_weight_gradient_or_moment_is_named_as_a_large_block() {
             let _data = ballast();
             let varmap = VarMap::new();
             let vb = VarBuilder::from_varmap(&varmap, DType::F32, CPU);
-            let layer = candle_nn::linear_no_bias(512, 512, vb)?;
+            let layer = candle_nn::linear_no_bias(500, 500, vb)?;
             hw::track(&varmap);
             let _optimizer = hw::Counted::<AdamW>::new(varmap.all_vars(), Default::default())?;
             hw::step(|| {
                 let mut sum = hw::Gradients::default();
                 for _ in 0..passes {
-                    sum.accumulate(&layer.forward(&random(0, (1, 512)))?.sum_all()?)?;
+                    sum.accumulate(&layer.forward(&random(0, (1, 500)))?.sum_all()?)?;
                 }
                 highwater::phase(Phase::Backward, || {
                     let _peak = (ballast(), random(0, 4 << 20));
