@@ -77,6 +77,8 @@ metrics! {
         "Always 1. Names the probe that measures the device.";
     PROBE_SAMPLED = "probe_sampled", Device []
         "1 if the probe samples, and so can miss a peak; 0 if it is exact.";
+    PROBE_OBSERVED_STEP = "probe_observed_step", Device [at]
+        "Only for a probe that sees peaks in some steps: the step that the gauges of the last step and of scopes are from. `at` tells where the peaks are read.";
     PROBE_BLIND = "probe_blind", Device []
         "1 if the trainer seems to use an allocator that the probe can't see.";
 

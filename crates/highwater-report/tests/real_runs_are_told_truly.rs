@@ -1,12 +1,14 @@
 //! Real trackers in child processes, whose vectors of known size are the truth. A trainer's folder
 //! and its recording must tell the same.
 
-use highwater::probe::CountingAllocator;
-use highwater::{Phase, phase, scope, step};
+use highwater::adapter::{Observation, register_probe};
+use highwater::probe::{CountingAllocator, Probe, ProbeError, Reading};
+use highwater::{DeviceId, Phase, phase, scope, step};
 use serde_json::{Value, json};
 use std::hint::black_box;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tempfile::TempDir;
 
 #[global_allocator]
@@ -259,5 +261,64 @@ fn a_leak_leads_the_report_and_fails_check() {
         for file in run.files() {
             report("check --deny leak", &[file], code);
         }
+    }
+}
+
+/// An allocator whose peaks are seen only in observed steps.
+struct Paged;
+
+static PAGED_BYTES: AtomicU64 = AtomicU64::new(0);
+
+impl Probe for Paged {
+    fn name(&self) -> &str {
+        "paged"
+    }
+
+    fn read(&mut self) -> Result<Reading, ProbeError> {
+        Ok(Reading::new(PAGED_BYTES.load(Relaxed)))
+    }
+
+    fn observation_point(&self) -> Option<&str> {
+        Some("kernel launches")
+    }
+}
+
+#[test]
+fn an_observed_peak_says_which_steps_it_covers() {
+    let [finished, refused] = train([0, 1], |is_refused| {
+        let gpu = DeviceId::Wgpu(0);
+        register_probe(gpu, Paged);
+        let hold = |mebibytes| {
+            PAGED_BYTES.store(mebibytes * MIB as u64, Relaxed);
+            Done::Ok(())
+        };
+        [10, 12, 11, 50].into_iter().try_for_each(|size| {
+            let _observation = Observation::of_step(gpu);
+            step(|| {
+                phase(Phase::Forward, || scope("layer", || hold(size)))?;
+                phase(Phase::Backward, || match (size, is_refused) {
+                    (50, 1) => Err("out of device memory allocating 1048576 bytes".into()),
+                    _ => hold(1),
+                })
+            })
+        })
+    });
+    let words = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let caveat = "This is the peak at kernel launches, which were observed in 2 of 4 steps. Step 3 \
+                  wasn't observed, and held at least 50.0 MiB.";
+    for text in finished.shown().map(words) {
+        assert_in_order(&text, &["Peak 12.0 MiB", "step 1", caveat, "wgpu:0"]);
+    }
+    for file in finished.files().map(|file| [file]) {
+        assert!(report("html -o -", &file, 0).contains("the peak at kernel launches"));
+        assert!(words(report("check --max-peak 20MiB", &file, 1)).contains("at least 50.0 MiB"));
+        report("check --max-peak 60MiB", &file, 0);
+    }
+    for text in refused.shown().map(words) {
+        let request = "It asked for 1.00 MiB, with at least 50.0 MiB allocated.";
+        assert_in_order(
+            &text,
+            &["out of memory in step 3:", request, "Peak 12.0 MiB"],
+        );
     }
 }

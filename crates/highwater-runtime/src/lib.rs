@@ -21,5 +21,5 @@ pub use fork::{ParentOnlyFile, ProcessLocal, ProcessMark};
 pub use launcher::Launch;
 pub use lock::{Lock, LockGuard};
 pub use uncounted::{Uncounted, uncounted};
-pub use warning::{Warnings, print_warning, warn_process};
+pub use warning::{Warnings, copy_warnings, print_warning, warn_process};
 pub use workload::Workload;

@@ -6,7 +6,7 @@ use crate::uncounted::uncounted;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 #[derive(Default)]
 struct Process {
@@ -15,6 +15,8 @@ struct Process {
 }
 
 static PROCESS: ProcessLocal<Process> = ProcessLocal::new();
+
+static LISTENER: OnceLock<fn(&str)> = OnceLock::new();
 
 /// How often each kind of trouble has come up.
 #[derive(Debug, Default)]
@@ -61,11 +63,19 @@ pub fn warn_process(kind: &'static str, message: impl Display) {
     PROCESS.warnings.report(kind, message);
 }
 
+/// Gives `listener` each warning that goes to a subscriber. Only the first listener counts.
+pub fn copy_warnings(listener: fn(&str)) {
+    let _ = LISTENER.set(listener);
+}
+
 /// Emits a `tracing` event if a subscriber wants it, and otherwise writes to standard error.
 pub fn print_warning(message: impl Display) {
     uncounted(|| {
         if tracing::event_enabled!(target: "highwater", tracing::Level::WARN) {
             tracing::warn!(target: "highwater", "{message}");
+            if let Some(listener) = LISTENER.get() {
+                listener(&message.to_string());
+            }
         } else {
             // Not `eprintln!`, which panics on a closed pipe.
             let line = format!("highwater: warning: {message}\n");

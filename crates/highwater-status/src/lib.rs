@@ -64,7 +64,7 @@ pub use moment::{Block, Failure, Moment};
 pub use profile::{Period, PeriodMemory, Profile};
 pub use rows::{PhasePeak, ScopeRow};
 pub use series::{Job, Series};
-pub use status::{DeviceStatus, LastStep, Status, StepSummary, Workload};
+pub use status::{DeviceStatus, LastStep, Observed, Status, StepSummary, Workload};
 
 /// Struct-literal syntax for this crate's `#[non_exhaustive]` records; other fields default.
 #[doc(hidden)]

@@ -12,6 +12,10 @@ records! {
     pub struct Moment {
         /// Bytes in live tensors.
         pub allocated: u64,
+        /// Whether the moment wasn't observed, so that `allocated` is only what a reading near it
+        /// showed. It has no origins and no rows then.
+        #[serde(skip_serializing_if = "is_false")]
+        pub at_least: bool,
         /// The part of `allocated` that was model data.
         pub model: ModelBytes,
         /// The part of `model` that the user has named.

@@ -109,6 +109,10 @@ records! {
         pub probe: String,
         /// Whether that probe samples, and so can miss a peak.
         pub sampled: bool,
+        /// Set if that probe sees peaks only in some steps. All peaks and rows, `last_step` and
+        /// [`Status::recent_steps`] then cover those steps alone.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub observed: Option<Observed>,
         /// Whether that probe reads all that is in use on the device, other processes' memory
         /// included. See [`sees_whole_device`](Self::sees_whole_device).
         pub whole_device: Option<bool>,
@@ -162,6 +166,20 @@ records! {
         /// Sentences for the reader that accuse nothing: that growth has levelled off, or how to
         /// get source lines.
         pub notes: Vec<String>,
+    }
+
+    /// What is known of a device whose peaks are seen only in some steps.
+    pub struct Observed {
+        /// Where the peaks are read, such as `kernel launches`.
+        pub at: String,
+        /// How many finished steps were observed.
+        pub steps: u64,
+        /// What was allocated when the last finished step ended, whether or not it was observed.
+        pub step_end: Option<u64>,
+        /// A step that wasn't observed, but is known to have held more than the lifetime peak.
+        pub higher_step: Option<u64>,
+        /// The least that it held.
+        pub higher_bytes: Option<u64>,
     }
 
     /// One device's memory in the last finished step.
@@ -243,9 +261,15 @@ impl DeviceStatus {
         (self.whole_device).unwrap_or(self.sampled && self.device != DeviceId::Cpu)
     }
 
-    /// Capacity minus the lifetime peak.
+    /// Capacity minus the lifetime peak. Where only some steps are observed, the allocator's
+    /// reserve counts if it is larger, since it has held every step.
     pub fn margin(&self) -> Option<u64> {
-        Some(self.capacity?.saturating_sub(self.lifetime_peak?))
+        let reserved = (self.observed.as_ref().and(self.allocated).zip(self.cached))
+            .map(|(allocated, cached)| allocated.saturating_add(cached));
+        Some(
+            self.capacity?
+                .saturating_sub(self.lifetime_peak.max(reserved)?),
+        )
     }
 
     /// The row of one scope in one phase.

@@ -15,6 +15,7 @@ pub(crate) mod ledger;
 pub(crate) mod level;
 pub(crate) mod meter;
 pub(crate) mod names;
+pub(crate) mod observation;
 pub(crate) mod open_regions;
 pub(crate) mod origins;
 mod own_share;

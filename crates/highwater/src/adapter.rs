@@ -7,6 +7,7 @@
 //! | to | use |
 //! | --- | --- |
 //! | measure the framework's own allocator | [`register_probe`], [`ignore_cuda_pools`] |
+//! | look for peaks only in some steps, where that is costly | [`Observation`] |
 //! | report its blocks, for origins, source lines and leaks | [`BlockEvents`] |
 //! | count a block as model data until it is freed | [`Block`] |
 //! | count lazy state as model data while it is being made | [`NewBlocks`] |
@@ -17,6 +18,7 @@
 //! | have cures use the framework's words | [`set_framework`] |
 //! | report weights that get no gradient | [`note_gradient`] |
 //! | give a large block its shape and dtype | [`describe_tensor`] |
+//! | show warnings that a framework's subscriber would hide in a file | [`copy_warnings`] |
 //! | keep its own bookkeeping out of the host's figures | [`uncounted`] |
 //!
 //! `examples/arena_adapter.rs` in this crate is a whole adapter for a toy framework.
@@ -29,9 +31,17 @@ pub use crate::source::built_in::ignore_cuda_pools;
 pub use crate::tracker::blocks::{Block, BlockEvents, NewBlocks, register_probe};
 pub use crate::tracker::context::{Context, EnteredContext};
 pub use crate::tracker::estimates::{Estimate, add_estimates, scope_inside};
+pub use crate::tracker::observation::Observation;
 pub use crate::tracker::regions::enter_scope_at;
 pub use framework::{describe_tensor, note_gradient, set_framework};
 pub use tape::{CallId, Tape};
+
+/// Has `listener` called with each warning that goes to a `tracing` subscriber, and so not to
+/// standard error. It is for a framework that installs a subscriber of its own, which the user
+/// doesn't read. Only the first listener of a process counts.
+pub fn copy_warnings(listener: fn(&str)) {
+    highwater_runtime::copy_warnings(listener);
+}
 
 /// Runs `work`, and leaves what it allocates on this thread out of the host's figures.
 ///

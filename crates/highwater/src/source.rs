@@ -5,6 +5,7 @@ pub(crate) mod backtrace;
 pub(crate) mod built_in;
 mod byte_count;
 pub(crate) mod counting;
+pub(crate) mod cubecl;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 pub(crate) mod host;

@@ -11,5 +11,6 @@ pub(crate) mod handle;
 mod hooks;
 mod lifecycle;
 pub(crate) mod model_data;
+pub(crate) mod observation;
 pub(crate) mod regions;
 mod settings;

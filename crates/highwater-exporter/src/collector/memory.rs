@@ -45,6 +45,11 @@ fn now(out: &mut Exposition, live: &[&Status]) {
     out.devices(&HEADROOM, live, |f, d| f.add(&[], d.headroom));
     out.devices(&PROBE_INFO, live, |f, d| f.add(&[&d.probe], true));
     out.devices(&PROBE_SAMPLED, live, |f, d| f.add(&[], d.sampled));
+    out.devices(&PROBE_OBSERVED_STEP, live, |f, d| {
+        if let Some((observed, last)) = d.observed.as_ref().zip(d.last_step.as_ref()) {
+            f.add(&[&observed.at], last.step);
+        }
+    });
     out.devices(&PROBE_BLIND, live, |f, d| f.add(&[], d.blind));
 }
 
@@ -96,7 +101,8 @@ fn last_step(out: &mut Exposition, live: &[&Status]) {
         f.add(&[], d.last_step.as_ref().map(|step| step.non_model_peak));
     });
     out.devices(&STEP_END, live, |f, d| {
-        f.add(&[], d.last_step.as_ref().map(|step| step.end))
+        let of_any_step = d.observed.as_ref().and_then(|it| it.step_end);
+        f.add(&[], of_any_step.or(d.last_step.as_ref().map(|it| it.end)))
     });
     out.devices(&PHASE_PEAK, live, |f, d| add_phases(f, &d.phases));
 }

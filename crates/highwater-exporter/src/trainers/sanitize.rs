@@ -56,6 +56,7 @@ fn sanitize_device(device: &mut DeviceStatus) {
     [&mut device.probe]
         .into_iter()
         .chain(&mut device.uuid)
+        .chain(device.observed.iter_mut().map(|observed| &mut observed.at))
         .chain(locations.map(|location| &mut location.scope))
         .chain(rows.map(|row| &mut row.scope))
         .chain(device.named.iter_mut().map(|named| &mut named.name))

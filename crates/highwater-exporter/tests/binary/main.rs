@@ -17,6 +17,7 @@ mod http_faults_leave_scrapes_alone;
 mod live_page_updates;
 mod nvml_faults_cost_one_gpu;
 mod nvml_is_released_for_maintenance;
+mod observed_peaks_name_their_step;
 mod openssl_certificates_work;
 mod sandboxed_trainers_are_not_killed;
 mod scrape_matches_golden_file;

@@ -90,7 +90,7 @@ pub fn judge(name: &str, run: &Run, budget: &Budget) -> Result<Verdict> {
     if !verdict.is_over() {
         ensure_passable(name, run, budget)?;
     }
-    verdict.notes.clone_from(&summary.notes);
+    verdict.notes.extend_from_slice(&summary.notes);
     if summary.exit.is_none() {
         verdict
             .notes
@@ -108,8 +108,16 @@ fn judge_peak(summary: &Summary, limit: u64, verdict: &mut Verdict) {
         return;
     };
     let (size, place, allowed) = (bytes(peak.bytes), peak.at.suffix(), bytes(limit));
-    let subject = format!("the peak on {}, {size}{place},", device.name);
-    match peak.bytes.saturating_sub(limit) {
+    let higher = summary
+        .observed()
+        .and_then(|it| it.higher_step.zip(it.higher_bytes));
+    let (highest, figure) = match higher {
+        Some((step, held)) => (held, format!("at least {} in step {step}", bytes(held))),
+        None => (peak.bytes, format!("{size}{place}")),
+    };
+    let subject = format!("the peak on {}, {figure},", device.name);
+    verdict.notes.extend(summary.observation());
+    match highest.saturating_sub(limit) {
         0 => verdict
             .passes
             .push(format!("{subject} is within {allowed}")),

@@ -12,8 +12,8 @@ use crate::summary::{Device, Ending, Summary};
 use crate::text::count;
 use anyhow::Result;
 use conclusion::{TrainersAccount, conclude};
-use highwater_status::Place;
 use highwater_status::recording::{self, Chunk, ChunkOp, Event};
+use highwater_status::{Observed, Place, build};
 use regions::Regions;
 use std::collections::HashSet;
 
@@ -84,6 +84,7 @@ fn describe(device: recording::Device) -> Device {
         uuid: device.uuid,
         probe: device.probe,
         sampled: device.sampled,
+        observed: (device.observed_at).map(|at| build!(Observed { at })),
         capacity_bytes: device.capacity,
     }
 }

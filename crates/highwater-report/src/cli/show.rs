@@ -58,7 +58,7 @@ fn write_failure(
     if let Some(moment) = &failure.moment {
         let share = summary.share_of_capacity(moment.bytes);
         let share = share.map(|share| format!(" ({share})")).unwrap_or_default();
-        let title = format!("Memory at the failure, {}{share},", bytes(moment.bytes));
+        let title = format!("Memory at the failure, {}{share},", moment.size());
         tables::moment(out, &title, moment)?;
     }
     if let Some(rows) = &failure.tables {

@@ -47,7 +47,7 @@ pub fn failure_details(failure: &Failure, rows: usize) -> Markup {
 
 /// The size of a failure's moment, over a bar of its parts.
 pub fn held(summary: &Summary, moment: &Moment) -> Markup {
-    let title = format!("{} was allocated at that moment", bytes(moment.bytes));
+    let title = format!("{} was allocated at that moment", moment.size());
     let is_peak = summary.highest_bytes == Some(moment.bytes);
     let hint = joined([
         is_peak.then(|| "the peak of the run".into()),
@@ -115,6 +115,7 @@ pub fn peak(summary: &Summary, scale: u64) -> Markup {
             span { "Peak" } " " strong { (bytes(peak.bytes)) } " " (place(&peak.at)) " "
             small { (joined(facts)) }
         }
+        @if let Some(text) = summary.observation() { p.note { (text) } }
         (composition(peak, scale))
     }
 }
@@ -126,7 +127,11 @@ pub fn latest_step(summary: &Summary, scale: u64) -> Markup {
     };
     let segments = moment_segments(&latest.peak);
     let scale = scale.max(summary.highest_bytes.unwrap_or(0));
-    let title = format!("The latest step peaked at {}", bytes(latest.peak.bytes));
+    let kind = summary.observed().map_or("", |_| "observed ");
+    let title = format!(
+        "The latest {kind}step peaked at {}",
+        bytes(latest.peak.bytes)
+    );
     let content = html! { (bar(&segments, scale)) (legend(&segments)) };
     figure(&title, latest.peak.at.suffix().trim(), content)
 }

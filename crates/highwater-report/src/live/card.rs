@@ -87,6 +87,8 @@ fn memory(summary: &Summary, device: &DeviceStatus) -> Markup {
         .latest_step
         .iter()
         .flat_map(|step| &step.tables.phases);
+    let observed = summary.observed().and(summary.latest_step.as_ref());
+    let observed_in = observed.map_or(String::new(), |step| step.peak.at.stage.suffix());
     let limits = [("Headroom", device.headroom), ("Capacity", device.capacity)];
     html! {
         div { (lead::findings(summary)) }
@@ -95,7 +97,7 @@ fn memory(summary: &Summary, device: &DeviceStatus) -> Markup {
         (figure(now.as_deref().unwrap_or("Now"), &probe.unwrap_or_default(), reading))
         dl.facts {
             @for row in phases {
-                div { dt { "Latest peak in " (row.phase) } dd { (bytes(row.peak_bytes)) } }
+                div { dt { "Latest peak in " (row.phase) (observed_in) } dd { (bytes(row.peak_bytes)) } }
             }
             @for (name, size) in limits {
                 @if let Some(size) = size { div { dt { (name) } dd { (bytes(size)) } } }

@@ -6,9 +6,9 @@ use super::finding::Finding;
 use super::moment::{Moment, Parts};
 use super::steps::Step;
 use super::tables::Tables;
-use crate::text::{bytes, date, percent, plain};
-use highwater_status::DeviceId;
+use crate::text::{bytes, count, date, percent, plain};
 use highwater_status::recording::Header;
+use highwater_status::{DeviceId, ExitReason, Observed};
 use serde::Serialize;
 
 pub const BLIND: &str = "The trainer uses an allocator that this probe can't see, so these \
@@ -75,6 +75,9 @@ pub struct Device {
     pub uuid: Option<String>,
     pub probe: String,
     pub sampled: bool,
+    /// Set if the peaks and the scopes are from some steps only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed: Option<Observed>,
     pub capacity_bytes: Option<u64>,
 }
 
@@ -87,7 +90,11 @@ pub struct LatestStep {
 
 impl Device {
     pub fn sentence(&self) -> String {
-        let exactness = if self.sampled { "sampled" } else { "exact" };
+        let exactness = match (&self.observed, self.sampled) {
+            (Some(_), _) => "observed in some steps",
+            (None, true) => "sampled",
+            (None, false) => "exact",
+        };
         format!("{} ({}, {exactness})", self.name, plain(&self.probe))
     }
 }
@@ -140,10 +147,33 @@ impl Summary {
         ))
     }
 
+    pub fn observed(&self) -> Option<&Observed> {
+        self.device.as_ref()?.observed.as_ref()
+    }
+
+    /// What must be said beside a peak that is from some steps only.
+    pub fn observation(&self) -> Option<String> {
+        let observed = self.observed()?;
+        let steps = match self.finished_steps {
+            Some(all) => format!("{} of {}", observed.steps, count(all, "step")),
+            None => "some steps".into(),
+        };
+        let at = plain(&observed.at);
+        let mut text = format!("This is the peak at {at}, which were observed in {steps}.");
+        if let Some((step, held)) = observed.higher_step.zip(observed.higher_bytes) {
+            text += &format!(
+                " Step {step} wasn't observed, and held at least {}.",
+                bytes(held)
+            );
+        }
+        Some(text)
+    }
+
     /// Why there is no peak.
     pub fn no_peak(&self) -> &'static str {
         match (self.source, &self.device) {
             (Source::Status, None) => "no device has been measured",
+            _ if self.observed().is_some() => "no step has been observed",
             (_, Some(_)) => "the probe gave no reading",
             (Source::Recording, None) => "the recording holds no step",
         }
@@ -156,6 +186,12 @@ impl Summary {
         self.notes.extend(notes.map(|note| plain(note)));
         if self.device.as_ref().is_some_and(|device| device.sampled) {
             let note = "The probe samples, so a short peak can be missed.";
+            self.notes.push(note.into());
+        }
+        let failure = self.failure.as_ref().filter(|_| self.observed().is_some());
+        if failure.is_some_and(|it| it.ending.reason == ExitReason::OutOfMemory) {
+            let note = "This device tells of a refusal late, so its phase and scope are unknown. \
+                        The memory at the failure is the most that was seen in that step.";
             self.notes.push(note.into());
         }
     }

@@ -1,7 +1,7 @@
 //! What was allocated at one moment, and what it was made of.
 
 use super::position::{Position, Stage, place_name};
-use crate::text::plain;
+use crate::text::{bytes, plain};
 use highwater_status::{Kind, ModelBytes, NamedBytes, Origin, OriginBytes, Phase};
 use serde::{Serialize, Serializer};
 use std::collections::BTreeMap;
@@ -11,6 +11,9 @@ const MAX_TAGS: usize = 16;
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Moment {
     pub bytes: u64,
+    /// Whether the moment wasn't observed, so that more may have been allocated.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub at_least: bool,
     #[serde(flatten)]
     pub at: Position,
     /// `None` if the file holds only the moment's size.
@@ -104,6 +107,12 @@ impl Moment {
         }
     }
 
+    /// `3.00 GiB`, or `at least 3.00 GiB`.
+    pub fn size(&self) -> String {
+        let at_least = if self.at_least { "at least " } else { "" };
+        format!("{at_least}{}", bytes(self.bytes))
+    }
+
     /// The blocks that are worth a reader's look: at most five, each a hundredth of the moment.
     pub fn notable_blocks(&self) -> Vec<&Block> {
         let is_notable = |block: &&Block| block.bytes >= self.bytes / 100;
@@ -146,6 +155,7 @@ impl From<&highwater_status::Moment> for Moment {
         let at = Position::new(Stage::of(moment), Some(&moment.location));
         let parts = Parts::new(moment.allocated, moment.model);
         Self {
+            at_least: moment.at_least,
             origins_estimated: moment.origins_estimated,
             named: moment.named.clone(),
             blocks: moment.blocks.iter().map(block).collect(),

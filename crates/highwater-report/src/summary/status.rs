@@ -65,9 +65,10 @@ impl Summary {
             uuid: device.uuid.clone(),
             probe: device.probe.clone(),
             sampled: device.sampled,
+            observed: device.observed.clone(),
             capacity_bytes: device.capacity,
         });
-        self.tells_of_whole_run = device.worst.is_some();
+        self.tells_of_whole_run = device.worst.is_some() || device.observed.is_some();
         self.findings = Finding::list(&device.findings);
         self.last = device.allocated.map(|now| Parts::new(now, device.model));
         self.out_of_memory = device.last_oom.as_ref().map(Ending::from);
@@ -101,16 +102,22 @@ impl Summary {
         let failed = device.failure.as_ref().map(|failure| &failure.moment);
         let detailed = [device.worst.as_ref(), failed, device.in_progress.as_ref()];
         let mut candidates: Vec<_> = (detailed.into_iter().flatten())
+            .filter(|moment| !moment.at_least)
             .map(|moment| (Moment::from(moment), Some(moment)))
             .collect();
         let latest = self.latest_step.as_ref().map(|step| step.peak.clone());
-        let at_exit = self.bad_exit().zip(self.last);
+        // Where only some steps are observed, a reading is no peak.
+        let last = self.last.filter(|_| device.observed.is_none());
+        let at_exit = self.bad_exit().zip(last);
         let at_exit = at_exit.map(|(exit, parts)| Moment::divided(parts, None, exit.at.clone()));
-        let size_only = device.lifetime_peak.max(device.allocated).map(|bytes| {
-            let step = self.steps.iter().rfind(|it| it.peak_bytes == Some(bytes));
-            let stage = Stage::step(step.map(|step| step.step));
-            Moment::undivided(bytes, Position::new(stage, None))
-        });
+        let size_only = device
+            .lifetime_peak
+            .max(last.map(|it| it.total()))
+            .map(|bytes| {
+                let step = self.steps.iter().rfind(|it| it.peak_bytes == Some(bytes));
+                let stage = Stage::step(step.map(|step| step.step));
+                Moment::undivided(bytes, Position::new(stage, None))
+            });
         let plain_moments = [latest, at_exit, size_only].into_iter().flatten();
         candidates.extend(plain_moments.map(|moment| (moment, None)));
         // Of equal moments the first is taken, since it has the most detail.

@@ -34,6 +34,8 @@ pub(super) mod header {
 /// The words of a device's line.
 pub(super) mod device {
     pub const ID: usize = 0;
+    /// The `ID` of `wgpu:0`. It lies past those of CUDA, so the first release reads no device there.
+    pub const FIRST_WGPU_ID: u64 = 1 << 33;
     /// All that the first release wrote or reads of a reading.
     pub const ALLOCATED: usize = 1;
     pub const LEVEL_COUNTER: usize = 2;

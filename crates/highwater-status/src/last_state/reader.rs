@@ -101,6 +101,9 @@ fn decode_device(words: &[AtomicU64], index: usize) -> Option<LastReading> {
     let id = match line[device::ID].load(Acquire) {
         0 => return None,
         1 => DeviceId::Cpu,
+        code @ device::FIRST_WGPU_ID.. => {
+            DeviceId::Wgpu(u32::try_from(code - device::FIRST_WGPU_ID).ok()?)
+        }
         code => DeviceId::Cuda(u32::try_from(code - 2).ok()?),
     };
     let level = two_slots::read(&line[device::LEVEL_COUNTER], |slot| {

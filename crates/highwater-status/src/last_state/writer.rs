@@ -48,6 +48,7 @@ impl LastStateWriter {
         let code = match id {
             DeviceId::Cpu => 1,
             DeviceId::Cuda(ordinal) => 2 + u64::from(ordinal),
+            DeviceId::Wgpu(index) => device::FIRST_WGPU_ID + u64::from(index),
         };
         line[device::ID].store(code, Release);
     }

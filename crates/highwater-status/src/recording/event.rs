@@ -9,6 +9,7 @@ use crate::location::Phase;
 use crate::macros::{is_false, named_enum, records};
 use crate::moment::{Failure, Moment};
 use crate::rows::PhasePeak;
+use crate::status::Observed;
 use serde::{Deserialize, Serialize};
 
 /// One line of a recording, after the header.
@@ -115,6 +116,9 @@ records! {
         pub probe: String,
         /// Whether that probe samples, and so can miss a peak.
         pub sampled: bool,
+        /// As [`Observed::at`](crate::Observed::at). The steps that weren't observed have no samples.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub observed_at: Option<String>,
         /// What this process could use on an empty device.
         pub capacity: Option<u64>,
     }
@@ -220,6 +224,9 @@ records! {
         pub findings: Vec<Finding>,
         /// As [`DeviceStatus::notes`](crate::DeviceStatus::notes).
         pub notes: Vec<String>,
+        /// As [`DeviceStatus::observed`](crate::DeviceStatus::observed).
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub observed: Option<Observed>,
     }
 
     /// A finished period: from the start of one scope that uses parameters to the next.

@@ -2,6 +2,7 @@
 
 mod bookings;
 mod laps;
+mod sight;
 mod snapshots;
 
 use super::blocks::shared::Blocks;
@@ -19,6 +20,7 @@ use super::tags::Tags;
 use crate::source::probe::Reading;
 use highwater_status::recording::Region;
 use highwater_status::{NamedBytes, OriginBytes, Phase};
+use sight::Sight;
 use std::sync::Arc;
 
 /// A step, or the time between two steps.
@@ -29,6 +31,10 @@ struct Stretch {
     peaks: Peaks,
     /// The highest instant of the phases that have ended: its size, parts and named memory.
     divided: Option<(u64, Breakdown, Vec<NamedBytes>)>,
+    /// Whether a step or a phase of it began during an observation.
+    is_observed: bool,
+    /// The most that was allocated when a backward pass began.
+    forward_end: Option<u64>,
 }
 
 /// What a region did, when it ends.
@@ -43,6 +49,7 @@ pub(crate) struct Account {
     /// The last reading's allocated bytes.
     now: u64,
     is_changed: bool,
+    sight: Sight,
     ledger: Ledger,
     regions: OpenRegions,
     open_steps: u32,
@@ -80,6 +87,7 @@ impl Account {
             *peaks = fresh;
         }
         (self.stretch.peaks, self.stretch.divided) = (fresh, None);
+        (self.stretch.is_observed, self.stretch.forward_end) = (false, None);
         (self.recent, self.history) = Default::default();
         self.recent.note_allocated(allocated);
     }
@@ -110,6 +118,9 @@ impl Account {
 
     fn fold(&mut self, peak: Level) {
         self.is_changed = true;
+        if self.sight.is_blind {
+            return;
+        }
         let (non_model, at) = (peak.non_model(), self.regions.position());
         self.regions.fold(&peak, non_model, at);
         self.stretch.peaks.fold(&peak, non_model, at);
@@ -161,7 +172,8 @@ impl Account {
     }
 
     pub fn lifetime_peak(&self) -> u64 {
-        (self.history.worst_bytes().unwrap_or(0)).max(self.stretch.peaks.peak.allocated)
+        let running = (self.has_seen_stretch()).then_some(self.stretch.peaks.peak.allocated);
+        self.history.worst_bytes().max(running).unwrap_or(0)
     }
 
     /// The peaks of the running stretch.
@@ -227,10 +239,14 @@ impl Account {
                 self.stretch.peaks.peak_at = info.position;
             }
             self.open_steps += 1;
+        } else if info.position.phase == Phase::Backward {
+            self.stretch.forward_end = self.stretch.forward_end.max(Some(self.now));
         }
+        self.stretch.is_observed |= !self.sight.is_blind;
     }
 
     /// Closes a region. Call this after a reading. The rows show the region only if it `is_whole`.
+    /// A region that wasn't observed has no figures.
     #[inline(always)]
     pub fn leave(&mut self, key: u64, is_whole: bool) -> Option<Ended> {
         let (is_in_step, unrelated_bytes) = (self.open_steps > 0, self.unrelated_bytes());
@@ -253,11 +269,14 @@ impl Account {
             is_estimate: figures.is_estimate,
         };
         self.regions.pop(self.now);
-        if kind == Region::Scope && is_in_step && position.phase != Phase::Other {
+        let is_seen = !self.sight.is_blind;
+        if kind == Region::Scope && is_in_step && position.phase != Phase::Other && is_seen {
             // Nearly all regions are such scopes, which count toward one row and end nothing.
             self.rows.add(position, &figures, true);
         } else {
-            self.add_rows(kind, position, figures, is_whole);
+            if is_seen {
+                self.add_rows(kind, position, figures, is_whole);
+            }
             if kind != Region::Scope {
                 self.end_phase();
             }
@@ -268,7 +287,7 @@ impl Account {
             }
         }
         self.pass_boundary(kind, role, self.level());
-        Some(ended)
+        is_seen.then_some(ended)
     }
 
     #[inline(never)]
@@ -291,12 +310,18 @@ impl Account {
         }
         match kind {
             Region::Scope => self.origins.pass_boundary(now),
-            _ => self.origins.begin_phase(self.regions.position().phase, now),
+            _ => {
+                self.origins.begin_phase(self.regions.position().phase, now);
+                self.sight.has_missed_phase = self.sight.is_blind;
+            }
         }
     }
 
     fn end_phase(&mut self) {
         let ended = self.origins.end_phase(self.level());
+        if !self.has_seen_phase() {
+            return;
+        }
         self.history.end_phase(self.origins.phase(), &ended);
         let bytes = ended.peak.allocated;
         if (self.stretch.divided.as_ref()).is_none_or(|(highest, ..)| bytes > *highest) {
@@ -309,7 +334,13 @@ impl Account {
         let now = self.level();
         self.open_steps -= 1;
         self.keep_if_worst();
+        if self.needs_observations() {
+            self.note_sightings(number, peaks.start, is_whole);
+        }
         if is_whole {
+            self.history.last_finished = Some(number);
+        }
+        if is_whole && !self.sight.is_blind {
             self.rows.show_step();
             self.history.step_peaks.offer(StepPeak {
                 step: number,
@@ -350,7 +381,8 @@ impl Account {
             step,
             steps_before,
             peaks: self.peaks_from_now(),
-            divided: None,
+            is_observed: step.is_some() && !self.sight.is_blind,
+            ..Stretch::default()
         };
     }
 }

@@ -85,10 +85,12 @@ impl Device {
             .unwrap_or_default()
     }
 
-    /// Warns if the ledger claims more than is allocated. A sampled probe may just be behind.
+    /// Warns if the ledger claims more than is allocated. A probe that samples or observes
+    /// may just be behind.
     pub fn audit(&self) {
         let overdrawn = self.with(|account| account.is_overdrawn().then(|| account.level()));
-        if let Some(level) = overdrawn.flatten().filter(|_| !self.probe().is_sampled) {
+        let may_lag = |probe: &ProbeInfo| probe.is_sampled || probe.observation_point.is_some();
+        if let Some(level) = overdrawn.flatten().filter(|_| !may_lag(&self.probe())) {
             self.warnings.report(
                 problem::LEDGER,
                 format_args!(

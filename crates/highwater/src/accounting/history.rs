@@ -1,6 +1,7 @@
 //! What an account keeps of the whole run, in constant memory.
 
 use super::level::Peaks;
+use super::observation::Sightings;
 use super::origins::PhaseBreakdown;
 use super::position::Position;
 use super::snapshot::{FailureRecord, Snapshot};
@@ -52,7 +53,10 @@ pub(crate) struct Baseline {
 pub(crate) struct History {
     /// The highest moment of the stretches that have ended.
     pub worst: Option<Arc<Snapshot>>,
+    /// The last finished step whose peak is known.
     pub last_step: Option<FinishedStep>,
+    /// The number of the last finished step.
+    pub last_finished: Option<u64>,
     /// The highest visit of each phase in the whole run. `Other` covers the time in no phase.
     pub phases: ByPhase,
     /// Like `phases`, but without the first step, in which libraries allocate their workspaces.
@@ -60,6 +64,8 @@ pub(crate) struct History {
     /// The highest peak outside steps, up to the start of the latest step.
     pub outside_peak: u64,
     pub step_peaks: StepPeaks,
+    /// Only for a probe that needs observations.
+    pub sightings: Sightings,
     /// `None` until a step has ended.
     pub baseline: Option<Baseline>,
     pub failure: Option<FailureRecord>,

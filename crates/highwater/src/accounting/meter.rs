@@ -19,6 +19,7 @@ pub(crate) struct ProbeInfo {
     pub name: String,
     pub uuid: Option<String>,
     pub is_sampled: bool,
+    pub observation_point: Option<String>,
     pub is_slow: bool,
     pub sees_whole_device: bool,
     pub capacity: Option<u64>,
@@ -48,6 +49,7 @@ impl Sensor {
             name: probe.name().to_owned(),
             uuid: probe.uuid(),
             is_sampled: probe.is_sampled(),
+            observation_point: probe.observation_point().map(str::to_owned),
             is_slow: probe.is_slow(),
             sees_whole_device: probe.sees_whole_device(),
             built_in,
@@ -117,6 +119,7 @@ impl State {
             if let Some(blocks) = &blocks {
                 blocks.restart(holder.tracker, holder.stacks);
             }
+            account.expect_observations(self.sensor.info.observation_point.is_some());
             account.restart(reading.map_or(0, |reading| reading.allocated), blocks);
         }
     }

@@ -263,6 +263,15 @@ impl Origins {
         for (origin, bytes) in booked.iter() {
             origins[origin] = origins[origin].saturating_sub(bytes);
         }
+        // An optimizer that makes its state anew in each update leaves the booking behind.
+        let state = self.booked_by_kind[Kind::Optimizer as usize][Origin::Earlier];
+        let replaced = state.saturating_sub(listing.origins[Origin::Earlier]);
+        let replaced = replaced.min(origins.total().saturating_sub(non_model));
+        take(
+            &mut origins,
+            replaced,
+            [Origin::Optimizer, Origin::Backward],
+        );
         // Model data that was booked long after its allocation is still among the older origins.
         let excess = origins.total().saturating_sub(non_model);
         take(&mut origins, excess, NEWEST_FIRST.into_iter().rev());

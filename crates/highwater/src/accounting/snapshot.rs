@@ -25,6 +25,8 @@ pub(crate) struct Snapshot {
     pub rows: Vec<Row>,
     /// What the allocator had just refused.
     pub refusal: Option<Refusal>,
+    /// Whether `level` is only the highest of a few readings. There are no origins and rows then.
+    pub is_unobserved: bool,
 }
 
 /// An error or a panic, and how one device stood when it arose.

@@ -39,6 +39,8 @@ pub(crate) struct Summary {
     /// The sites that hold more than they used to, the one that has gained most first.
     pub grown_sites: Vec<SiteGrowth>,
     pub kept_stacks: KeptStacks,
+    /// Whether peaks go unseen now.
+    pub is_unobserved: bool,
     pub leading: Option<RegionInfo>,
     pub activity: u64,
 }
@@ -64,7 +66,9 @@ impl Summary {
     pub fn of(account: &Account, probe: Arc<ProbeInfo>, details: Details) -> Self {
         let origins = account.origins();
         let mut history = account.history.clone();
-        history.end_phase(origins.phase(), &origins.phase_so_far(account.level()));
+        if account.has_seen_phase() {
+            history.end_phase(origins.phase(), &origins.phase_so_far(account.level()));
+        }
         let (grown_sites, kept_stacks) = (origins.table())
             .map(|table| (table.grown_sites(), table.kept_stacks()))
             .unwrap_or_default();
@@ -89,6 +93,7 @@ impl Summary {
             refusal,
             grown_sites,
             kept_stacks,
+            is_unobserved: account.is_unobserved(),
             leading: account.leading().copied(),
             activity: account.activity,
         }

@@ -72,6 +72,9 @@ const TCH: Cures = Cures {
 const BURN: Cures = Cures {
     detach: "If they are tensors that hold a graph, `detach()` them, or keep `into_scalar()` of a loss.",
     evaluate: "Evaluate `model.valid()`, add up `into_scalar()` of each loss, and keep no batch's outputs.",
+    free_graph: "Keep no clone of an activation or of the model's outputs past the backward pass.",
+    optimizer: "burn's `Learner` keeps the old weights until the update ends, and a hand-written loop doesn't. Splitting the largest weights helps too.",
+    cache: "Pad the batches to a few sizes, or call `device.memory_cleanup()` after an unusual batch.",
     activations: "Turn on gradient checkpointing, or split the batch and sum the gradients with `GradientsAccumulator`.",
     unused_gradients: "Call `no_grad()` on the modules that no optimizer updates.",
     track: "If it is weights, count them with `track`.",

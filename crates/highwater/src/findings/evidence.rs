@@ -54,20 +54,23 @@ impl Evidence<'_> {
 
     /// The out-of-memory failure, unless the job has got past it.
     pub(super) fn fatal_failure(&self) -> Option<&FailureRecord> {
-        let last_step = self.summary.history.last_step;
-        let is_past = |at: &Snapshot| last_step.is_some_and(|last| last.number >= at.steps_before);
+        let is_past = |at: &Snapshot| self.summary.history.last_finished >= Some(at.steps_before);
         (self.out_of_memory()).filter(|failure| !is_past(&failure.snapshot))
     }
 
     /// The moment to explain: that of running out of memory, or else the run's worst.
     pub(super) fn moment(&self) -> Option<&Snapshot> {
-        let failing = self.fatal_failure().map(|failure| &*failure.snapshot);
-        (failing.or(self.summary.worst.as_deref())).filter(|_| !self.is_coarse())
+        (self.failing_moment().or(self.summary.worst.as_deref())).filter(|_| !self.is_coarse())
+    }
+
+    fn failing_moment(&self) -> Option<&Snapshot> {
+        let moment = self.fatal_failure().map(|failure| &*failure.snapshot);
+        moment.filter(|moment| !moment.is_unobserved)
     }
 
     /// What a sentence calls [`moment`](Self::moment).
     pub(super) fn moment_name(&self) -> &'static str {
-        match self.fatal_failure() {
+        match self.failing_moment() {
             Some(_) => "the memory in use at the failure",
             None => "the peak",
         }

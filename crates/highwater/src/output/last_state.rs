@@ -17,7 +17,9 @@ pub(crate) fn note_reading(
     account: &Account,
     names: &ScopeNames,
 ) {
-    if account.stretch_peaks().peak.allocated > writer.peak_bytes(index) {
+    if account.stretch_peaks().peak.allocated > writer.peak_bytes(index)
+        && account.has_seen_stretch()
+    {
         note_peak(writer, index, account, names);
     }
     let level = account.level();

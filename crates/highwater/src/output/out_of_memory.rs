@@ -66,7 +66,11 @@ fn account(device: &DeviceStatus, failure: &Failure) -> String {
     }
     let capacity = device.capacity.map(|bytes| format!(" of {}", size(bytes)));
     let (held, capacity) = (size(moment.allocated), capacity.unwrap_or_default());
-    lines.push(format!("  It held {held}{capacity}{}.", parts(moment)));
+    let at_least = if moment.at_least { "at least " } else { "" };
+    lines.push(format!(
+        "  It held {at_least}{held}{capacity}{}.",
+        parts(moment)
+    ));
     // Weights without a gradient are a fault, but no reason for running out.
     let findings = device
         .findings

@@ -208,6 +208,7 @@ fn describe(device: &Device) -> recording::Device {
         uuid: probe.uuid.clone(),
         probe: probe.name.clone(),
         sampled: probe.is_sampled,
+        observed_at: probe.observation_point.clone(),
         capacity: probe.capacity,
     })
 }

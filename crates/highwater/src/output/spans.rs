@@ -48,6 +48,7 @@ fn new_span(identity: &Identity, device: Option<&Device>, place: &SpanPlace<'_>)
         step,
     } = *place;
     let path = path.filter(|_| kind == Region::Scope);
+    let probe = device.map(Device::probe);
 
     // A span's name and level are part of its callsite, so each pair needs one of its own.
     macro_rules! span {
@@ -63,11 +64,12 @@ fn new_span(identity: &Identity, device: Option<&Device>, place: &SpanPlace<'_>)
                 run = identity.run.as_str(),
                 rank = i64::from(identity.rank),
                 device = device.map(|device| tracing::field::display(device.id())),
-                gpu.uuid = device.map(Device::probe).as_ref().and_then(|probe| probe.uuid.as_deref()),
+                gpu.uuid = probe.as_ref().and_then(|probe| probe.uuid.as_deref()),
                 tags = Empty,
                 memory.start_bytes = Empty,
                 memory.end_bytes = Empty,
                 memory.peak_bytes = Empty,
+                memory.peak_observed_at = probe.as_ref().and_then(|probe| probe.observation_point.as_deref()),
                 memory.model_bytes = Empty,
                 memory.non_model_peak_bytes = Empty,
                 otel.status_code = Empty,

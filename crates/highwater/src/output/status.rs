@@ -11,13 +11,14 @@ use crate::accounting::summary::Summary;
 use crate::findings::evidence::Evidence;
 use crate::findings::{self, framework::Framework};
 use crate::source::built_in::{BuiltIn, gpus_in_use};
+use crate::source::cubecl;
 use highwater_runtime::{Lock, Warnings, problem};
 use highwater_status::{
-    DeviceId, DeviceStatus, LastStep, OutOfMemory, Phase, PhasePeak, Status, build,
+    DeviceId, DeviceStatus, LastStep, Observed, OutOfMemory, Phase, PhasePeak, Status, build,
 };
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 /// Why a status is taken.
@@ -54,6 +55,8 @@ pub(crate) struct StatusTaker {
     memory: Lock<BTreeMap<DeviceId, Memory>>,
     sources: Arc<Sources>,
     has_said_blind: AtomicBool,
+    /// Known once a step has finished on a GPU that has the pool probe.
+    runs_cubecl: OnceLock<bool>,
 }
 
 impl StatusTaker {
@@ -64,6 +67,7 @@ impl StatusTaker {
             memory: Lock::default(),
             sources: Arc::default(),
             has_said_blind: false.into(),
+            runs_cubecl: OnceLock::new(),
         }
     }
 
@@ -96,6 +100,9 @@ impl StatusTaker {
             let mut described = self.describe(device, summary, books, &lookup, is_main);
             (described.findings, described.notes) = (findings, notes);
             described.notes.extend(lookup.take_hint());
+            described
+                .notes
+                .extend(self.check_for_pages(summary, warnings));
             prepare_for_abort(&described, summary.refusal.is_some());
             status.devices.push(described);
         }
@@ -166,10 +173,15 @@ impl StatusTaker {
             .insert(same_stretch.unwrap_or((stretch, Instant::now())))
             .1;
         drop(memories);
-        let is_slow_or_first = history.last_step.is_none() || since.elapsed().as_millis() >= 900;
+        let is_slow_or_first =
+            history.last_finished.is_none() || since.elapsed().as_millis() >= 900;
 
         let allocated = level.map(|level| level.allocated);
         let held = details.reserved.max(allocated);
+        // Without an observation, the readings are no peaks.
+        let has_peak = allocated.filter(|_| summary.worst.is_some());
+        let observed_peak = probe.observation_point.as_ref().and(history.last_step);
+        let observed_peak = observed_peak.map_or(0, |step| step.peaks.peak.allocated);
         let phase_peak = |&phase: &Phase| {
             let peak = history.phases[phase as usize]?.peak.allocated;
             Some(build!(PhasePeak { phase, peak }))
@@ -179,6 +191,7 @@ impl StatusTaker {
             uuid: probe.uuid.clone(),
             probe: probe.name.clone(),
             sampled: probe.is_sampled,
+            observed: observed(summary),
             whole_device: Some(probe.sees_whole_device),
             blind: probe.built_in == Some(BuiltIn::CudaPool)
                 && history.last_step.is_some()
@@ -190,8 +203,8 @@ impl StatusTaker {
             named: summary.now.named.clone(),
             cached: (details.reserved.zip(allocated)).map(|(all, live)| all.saturating_sub(live)),
             capacity: details.capacity,
-            recent_peak: allocated.and(Some(recent.allocated)),
-            lifetime_peak: allocated.and(Some(summary.lifetime_peak)),
+            recent_peak: has_peak.and(Some(recent.allocated.max(observed_peak))),
+            lifetime_peak: has_peak.and(Some(summary.lifetime_peak)),
             headroom: details.free.zip(held).map(|(free, held)| {
                 (free.saturating_add(held)).saturating_sub(recent.reserved.max(recent.allocated))
             }),
@@ -224,9 +237,27 @@ impl StatusTaker {
                 .map(|worst| namer.moment(worst)),
             failure: summary.failure().map(|failure| namer.failure(failure)),
             in_progress: allocated
-                .filter(|_| is_slow_or_first && summary.leading.is_some())
+                .filter(|_| is_slow_or_first && summary.leading.is_some() && !summary.is_unobserved)
                 .map(|_| namer.moment(&summary.now)),
         })
+    }
+
+    /// A note, and one warning, if the pool holds cubecl's pages.
+    fn check_for_pages(&self, summary: &Summary, warnings: &Warnings) -> Option<String> {
+        const PAGES: &str = "This process runs burn or cubecl, which takes large pages and divides \
+            them itself, so the `cuda_pool` probe sees pages and not tensors. For burn 0.22, \
+            `highwater-burn` measures the tensors.";
+        let has_used_pool = summary.probe.built_in == Some(BuiltIn::CudaPool)
+            && summary.history.last_step.is_some()
+            && summary.lifetime_peak > 0;
+        let look = || {
+            let is_running = cubecl::is_running();
+            if is_running {
+                warnings.report(problem::BLIND_PROBE, PAGES);
+            }
+            is_running
+        };
+        (has_used_pool && *self.runs_cubecl.get_or_init(look)).then(|| PAGES.to_owned())
     }
 
     fn check_blind_probes(&self, devices: &mut [DeviceStatus], warnings: &Warnings) {
@@ -241,11 +272,25 @@ impl StatusTaker {
                 problem::BLIND_PROBE,
                 format_args!(
                     "this process uses {}, but a whole step took nothing from its CUDA pool, so the \
-                     pool probe is blind here (tch and burn have allocators of their own): give \
+                     pool probe is blind here (libtorch and burn have allocators of their own): use \
+                     the framework's adapter, such as `highwater-burn`, or give \
                      `Builder::probe` a `highwater::probe::DeviceLevel` for sampled figures",
                     blind.device
                 ),
             );
         }
     }
+}
+
+fn observed(summary: &Summary) -> Option<Observed> {
+    let sightings = &summary.history.sightings;
+    let higher = (sightings.highest_unobserved).filter(|(_, bytes)| *bytes > summary.lifetime_peak);
+    let (higher_step, higher_bytes) = higher.unzip();
+    Some(build!(Observed {
+        at: summary.probe.observation_point.clone()?,
+        steps: sightings.observed_steps,
+        step_end: sightings.step_end,
+        higher_step,
+        higher_bytes,
+    }))
 }

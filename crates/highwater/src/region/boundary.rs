@@ -98,7 +98,7 @@ impl Boundaries {
         self.read(frame.devices, |index, account, is_read| {
             if is_read {
                 let is_recorded = index == frame.main && recorded.is_some();
-                if is_recorded {
+                if is_recorded && !account.is_unobserved() {
                     memory = Some(account.sample(kind != Region::Step));
                 }
                 account.enter(info);
@@ -173,7 +173,7 @@ impl Boundaries {
         let recorded = self.recorded(frame, kind);
         let (mut measured, mut tags) = (None, None);
         self.read(frame.devices, |index, account, is_read| {
-            let is_reported = index == frame.main && is_read;
+            let is_reported = index == frame.main && is_read && !account.is_unobserved();
             let sample = (is_reported && recorded.is_some()).then(|| account.sample(true));
             if is_reported && span.is_some() && kind == Region::Step {
                 tags = Some(account.tags.clone());

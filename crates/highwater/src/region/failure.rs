@@ -103,6 +103,15 @@ impl Failure {
             return;
         };
         self.details = device.details();
+        if device.probe().observation_point.is_some() {
+            // Whatever is open now has only found out about it.
+            self.position = self.position.and(Some(Position::default()));
+            for (_, snapshot) in &mut self.snapshots {
+                let snapshot = Arc::make_mut(snapshot);
+                snapshot.position = Position::default();
+                snapshot.rows.iter_mut().for_each(|row| row.is_open = false);
+            }
+        }
         let record = OutOfMemoryRecord {
             at: unix_now(),
             position: self.position.unwrap_or_default(),

@@ -28,6 +28,8 @@ pub(crate) struct Job {
     pub outputs: Outputs,
     pub warnings: Arc<Warnings>,
     pub failures: Failures,
+    /// Every so many steps are observed, on a device that needs that.
+    pub observation_period: u64,
     process: ProcessMark,
     is_live: AtomicBool,
     /// A bit for each thread's slot in `last.bin`.
@@ -43,6 +45,7 @@ impl Job {
         books: Books,
         outputs: Outputs,
         warnings: Arc<Warnings>,
+        observation_period: u64,
         handle: Weak<dyn Any + Send + Sync>,
     ) -> Self {
         Self {
@@ -51,6 +54,7 @@ impl Job {
             outputs,
             warnings,
             failures: Failures::default(),
+            observation_period,
             process: ProcessMark::current(),
             is_live: false.into(),
             slots: 0.into(),

@@ -52,6 +52,15 @@ pub trait Probe: Send + 'static {
         false
     }
 
+    /// For a probe that sees peaks only during an [`Observation`](crate::adapter::Observation):
+    /// where it then looks, in words that can follow "the peak at", such as `kernel launches`.
+    ///
+    /// Such a device is taken to work behind the program. A refusal comes out at some later read,
+    /// so no phase or scope is blamed for it.
+    fn observation_point(&self) -> Option<&str> {
+        None
+    }
+
     /// Whether a reading takes microseconds. Scopes then read the device only if it is the main
     /// one; steps and phases always do.
     fn is_slow(&self) -> bool {

@@ -134,6 +134,14 @@ impl Builder {
         self
     }
 
+    /// How often a step is observed, on a device whose peaks are costly to see, such as a GPU under
+    /// burn. At 0, only the first steps are, and those after memory has grown. Default:
+    /// `HIGHWATER_OBSERVE_EVERY`, or every 500 steps.
+    pub fn observe_every(mut self, steps: u64) -> Self {
+        self.settings.observation_period = steps;
+        self
+    }
+
     /// Which blocks get a stack trace, for their source lines. Default: `HIGHWATER_STACKS`, or
     /// [`Stacks::Auto`].
     pub fn stacks(mut self, stacks: Stacks) -> Self {

@@ -12,7 +12,7 @@ use crate::region::job::Job;
 use crate::region::stack::ThreadKind;
 use crate::region::{default_job, thread};
 use highwater_runtime::uncounted;
-use highwater_status::{DeviceId, Status};
+use highwater_status::{DeviceId, Status, StepSummary};
 use std::fmt::{self, Debug, Display};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Weak};
@@ -133,6 +133,12 @@ impl Tracker {
     /// Everything that the exporter would show, from a reading taken now.
     pub fn status(&self) -> Status {
         self.lifecycle().status()
+    }
+
+    /// The last finished step whose peak on the main device is known. Unlike
+    /// [`status`](Self::status), it costs next to nothing.
+    pub fn last_step(&self) -> Option<StepSummary> {
+        self.job().books.progress.lock().recent.back().copied()
     }
 
     /// The device that spans and recordings describe: the first that the builder named, else the

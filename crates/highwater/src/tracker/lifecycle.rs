@@ -54,7 +54,14 @@ impl Lifecycle {
             settings.record.filter(|_| is_enabled).map(recorder),
         );
         Self {
-            job: Arc::new(Job::new(holder.tracker, books, outputs, warnings, handle)),
+            job: Arc::new(Job::new(
+                holder.tracker,
+                books,
+                outputs,
+                warnings,
+                settings.observation_period,
+                handle,
+            )),
             statuses: StatusTaker::new(settings.scope_rows),
             last_status: Lock::default(),
         }

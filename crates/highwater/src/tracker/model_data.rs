@@ -169,7 +169,8 @@ impl ModelData {
         let recorder = recorder.filter(|_| *index == job.books.devices.main());
         let booked = device.read_raw(|account, reading| {
             entry(account, reading);
-            let sample = recorder.and(reading).map(|_| account.sample(true));
+            let is_sampled = recorder.and(reading).is_some() && !account.is_unobserved();
+            let sample = is_sampled.then(|| account.sample(true));
             (sample, account.is_overdrawn())
         });
         let (sample, is_overdrawn) = booked.unwrap_or_default();

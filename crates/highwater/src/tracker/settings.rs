@@ -16,6 +16,7 @@ pub(crate) struct Settings {
     pub record: Option<PathBuf>,
     pub record_steps: u64,
     pub scope_rows: usize,
+    pub observation_period: u64,
     pub stacks: Stacks,
     pub blocks_disabled: bool,
     pub disabled: bool,
@@ -40,6 +41,9 @@ impl Settings {
             record: environment.path("HIGHWATER_RECORD"),
             record_steps: environment.number(&["HIGHWATER_RECORD_STEPS"]).unwrap_or(5),
             scope_rows: 200,
+            observation_period: environment
+                .number(&["HIGHWATER_OBSERVE_EVERY"])
+                .unwrap_or(500),
             stacks: stacks(&mut environment),
             blocks_disabled: environment.switch("HIGHWATER_BLOCKS_DISABLED"),
             disabled: environment.switch("HIGHWATER_DISABLED"),

@@ -7,6 +7,7 @@ mod foreign_spans_become_scopes;
 mod gauges_follow_the_steps;
 mod misuse_costs_one_warning;
 mod monitors_measure_each_job;
+mod only_observed_steps_have_peaks;
 mod peaks_match_a_plain_replay;
 mod publishing_survives;
 mod recordings_are_whole;

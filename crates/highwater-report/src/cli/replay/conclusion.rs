@@ -51,6 +51,13 @@ pub fn conclude(mut summary: Summary, regions: Regions, account: TrainersAccount
     summary.finished_steps = final_totals.map(|totals| totals.steps);
     let totals = account.totals.unwrap_or_default();
     summary.findings = Finding::list(&totals.findings);
+    if let Some(device) = summary
+        .device
+        .as_mut()
+        .filter(|_| totals.observed.is_some())
+    {
+        device.observed.clone_from(&totals.observed);
+    }
     summary.add_notes(&totals.notes);
     if summary.highest_bytes == Some(0) {
         summary.notes.push(BLIND.into());
@@ -125,7 +132,7 @@ fn peak(
     let failed = summary
         .failure
         .clone()
-        .and_then(|it| it.moment.zip(it.tables));
+        .and_then(|it| it.moment.filter(|it| !it.at_least).zip(it.tables));
     let unrecorded = history.highest_unrecorded.clone();
     let unrecorded = unrecorded.map(|moment| (moment, Tables::default()));
     // Of equal moments the first is taken, since it has the most detail.

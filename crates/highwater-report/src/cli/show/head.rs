@@ -21,13 +21,17 @@ pub fn lines(run: &Run, found_in: Option<&str>) -> Vec<Line> {
     let leaks: Vec<_> = leaks.into_iter().chain(&elsewhere).collect();
     lines.extend(findings("Leak", &leaks));
     match &summary.peak {
-        Some(peak) => lines.extend(moment("Peak", peak, summary)),
+        Some(peak) => {
+            lines.extend(moment("Peak", peak, summary));
+            lines.extend(summary.observation().map(|text| ("", text)));
+        }
         None => lines.push(("Peak", format!("unknown: {}", summary.no_peak()))),
     }
     lines.extend(findings("Finding", &others));
     if let Some(latest) = summary.contrasting_step().map(|step| &step.peak) {
         let text = format!("peaked at {}{}", bytes(latest.bytes), latest.at.suffix());
-        lines.push(("Latest", format!("the last finished step {text}")));
+        let kind = summary.observed().map_or("finished", |_| "observed");
+        lines.push(("Latest", format!("the last {kind} step {text}")));
     }
     if summary.bad_exit().is_none() {
         lines.push(("Ended", run.ending()));
@@ -66,7 +70,7 @@ fn failure(label: &'static str, ending: &Ending, details: Option<&Failure>) -> V
     let request = request.or_else(|| ending.requested_bytes.map(bytes));
     let held = details.and_then(|failure| failure.moment.as_ref());
     let held = held.map_or(String::new(), |it| {
-        format!(", with {} allocated", bytes(it.bytes))
+        format!(", with {} allocated", it.size())
     });
     let lines = [
         Some((label, ending.sentence())),

@@ -17,10 +17,12 @@ impl Account {
 
     /// The running stretch's peak, if it is higher than all before it.
     pub(super) fn worst_of_stretch(&self) -> Option<Snapshot> {
+        let is_highest = self.history.worst_bytes() < Some(self.stretch.peaks.peak.allocated);
+        (is_highest && self.has_seen_stretch()).then(|| self.peak_of_stretch())
+    }
+
+    fn peak_of_stretch(&self) -> Snapshot {
         let Peaks { peak, peak_at, .. } = self.stretch.peaks;
-        if self.history.worst_bytes() >= Some(peak.allocated) {
-            return None;
-        }
         let mut snapshot = self.snapshot(self.now, peak, Breakdown::default());
         snapshot.position = peak_at;
         match &self.stretch.divided {
@@ -29,7 +31,7 @@ impl Account {
             }
             _ => snapshot.breakdown = self.origins.phase_so_far(self.level()).at_peak,
         }
-        Some(snapshot)
+        snapshot
     }
 
     /// The present moment.
@@ -43,7 +45,22 @@ impl Account {
 
     /// The highest moment since the last boundary. By the time that an error reaches a boundary,
     /// the failing code has dropped its locals, so the present moment would be too low.
+    ///
+    /// A device that needs observations tells of a failure late, so there it is the highest moment
+    /// of the stretch, or else its highest reading.
     pub fn snapshot_of_failure(&self) -> Snapshot {
+        if self.is_unobserved() {
+            let allocated = self.now.max(self.stretch.forward_end.unwrap_or(0));
+            let level = self.ledger.level(allocated);
+            return Snapshot {
+                rows: Vec::new(),
+                is_unobserved: true,
+                ..self.snapshot(allocated, level, Breakdown::default())
+            };
+        }
+        if self.needs_observations() {
+            return self.peak_of_stretch();
+        }
         let (level, breakdown) = self.origins.boundary_peak();
         Snapshot {
             refusal: self.origins.refusal(),
@@ -96,6 +113,7 @@ impl Account {
             tags: self.tags.clone(),
             rows,
             refusal: None,
+            is_unobserved: false,
         }
     }
 }

@@ -103,6 +103,7 @@ impl<'a> Sink<'a> {
         if let Some(main) = status.devices.first() {
             totals.phases.clone_from(&main.lifetime_phases);
             totals.findings.clone_from(&main.findings);
+            totals.observed.clone_from(&main.observed);
             totals.notes.clone_from(&main.notes);
         }
         match changed(&mut self.totals, Some(&totals)) {

@@ -81,6 +81,7 @@ impl Writer<'_> {
                 uuid: main.uuid.clone(),
                 probe: main.probe.clone(),
                 sampled: main.sampled,
+                observed_at: main.observed.as_ref().map(|it| it.at.clone()),
                 capacity: main.capacity,
             }));
         }

@@ -20,7 +20,7 @@ struct Samples {
 
 /// Samples all the memory that is in use on a GPU, 200 times a second, through NVML.
 ///
-/// It is for trainers whose allocator bypasses the CUDA pool, such as tch and burn. What it calls
+/// It is for trainers whose allocator bypasses the CUDA pool, and has no adapter. What it calls
 /// allocated includes the allocator's cache, the context and other processes, and it misses
 /// whatever comes and goes between two samples. It makes no CUDA context.
 ///

@@ -5,7 +5,7 @@ use crate::source::probe::ProbeError;
 use highwater_runtime::libcuda;
 use highwater_status::DeviceId;
 use libloading::os::unix::Library;
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{CString, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 /// The driver's result: 0 for success, and otherwise the number of an error.
@@ -117,6 +117,19 @@ impl Gpu {
         // SAFETY: the call has no preconditions.
         check("cuInit", unsafe { (calls.init)(0) })?;
         Self::get(calls, ordinal).map_err(|error| format!("there is no such GPU ({error})").into())
+    }
+
+    /// The ordinal of the GPU at a PCI address such as `0000:07:00.0`.
+    pub fn ordinal_at(address: &str) -> Result<u32, ProbeError> {
+        type Find = unsafe extern "C" fn(*mut DeviceHandle, *const c_char) -> Code;
+        let (calls, address, mut handle) = (Self::open(0)?.calls, CString::new(address)?, 0);
+        // SAFETY: cuda.h gives the symbol this signature, and both pointers are valid.
+        check("cuDeviceGetByPCIBusId", unsafe {
+            libcuda::load()?.get::<Find>("cuDeviceGetByPCIBusId")?(&mut handle, address.as_ptr())
+        })?;
+        let mut gpus = (0..).map_while(|ordinal| Some((ordinal, Self::get(calls, ordinal).ok()?)));
+        let found = gpus.find(|(_, gpu)| gpu.handle == handle);
+        Ok(found.ok_or("CUDA doesn't list that GPU")?.0)
     }
 
     fn get(calls: &'static Calls, ordinal: u32) -> Result<Self, ProbeError> {

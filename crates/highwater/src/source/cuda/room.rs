@@ -66,6 +66,15 @@ impl GpuRoom {
         })
     }
 
+    /// Like [`open`](Self::open), for a GPU that another API drives, such as Vulkan. `address` is
+    /// its place on the PCI bus, as in `0000:07:00.0`. It fails unless CUDA knows that GPU.
+    pub fn at_pci_address(
+        address: &str,
+        reserved: impl Fn() -> Option<u64> + Send + 'static,
+    ) -> Result<Self, ProbeError> {
+        Self::open(Gpu::ordinal_at(address)?, reserved)
+    }
+
     /// The answer to [`Probe::details`](crate::probe::Probe::details), for an allocator that holds
     /// `reserved` bytes now, and has held at most `peak` since the call before.
     pub fn details(&self, reserved: u64, peak: u64) -> Details {
