@@ -30,7 +30,7 @@ pub use crate::findings::framework::Framework;
 pub use crate::source::built_in::ignore_cuda_pools;
 pub use crate::tracker::blocks::{Block, BlockEvents, NewBlocks, register_probe};
 pub use crate::tracker::context::{Context, EnteredContext};
-pub use crate::tracker::estimates::{Estimate, add_estimates, scope_inside};
+pub use crate::tracker::estimates::{Estimate, add_estimates, scope_inside, scope_inside_at};
 pub use crate::tracker::observation::Observation;
 pub use crate::tracker::regions::enter_scope_at;
 pub use framework::{describe_tensor, note_gradient, set_framework};

@@ -4,6 +4,7 @@ use super::chunks::Chunks;
 use super::ending::{Ending, Failure};
 use super::finding::Finding;
 use super::moment::{Moment, Parts};
+use super::position::Position;
 use super::steps::Step;
 use super::tables::Tables;
 use crate::text::{bytes, count, date, percent, plain};
@@ -188,12 +189,22 @@ impl Summary {
             let note = "The probe samples, so a short peak can be missed.";
             self.notes.push(note.into());
         }
-        let failure = self.failure.as_ref().filter(|_| self.observed().is_some());
-        if failure.is_some_and(|it| it.ending.reason == ExitReason::OutOfMemory) {
+        if self.observed().is_some() && self.forget_places_of_refusals() {
             let note = "This device tells of a refusal late, so its phase and scope are unknown. \
                         The memory at the failure is the most that was seen in that step.";
             self.notes.push(note.into());
         }
+    }
+
+    /// Returns whether there was a refusal.
+    fn forget_places_of_refusals(&mut self) -> bool {
+        let failed = self.failure.iter_mut().map(|failure| &mut failure.ending);
+        let endings = failed.chain(&mut self.exit).chain(&mut self.out_of_memory);
+        let mut has_refusal = false;
+        for refusal in endings.filter(|it| it.reason == ExitReason::OutOfMemory) {
+            (refusal.at, has_refusal) = (Position::new(refusal.at.stage, None), true);
+        }
+        has_refusal
     }
 
     /// Puts one step's peak and tables in the place of the run's, and notes if the run's was higher.

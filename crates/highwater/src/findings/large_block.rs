@@ -8,6 +8,8 @@ use highwater_status::{Finding, FindingKind, Origin, Phase, build};
 
 /// A CPU's matrix library keeps a buffer of the size of a core's cache, which is no tensor.
 const LARGEST_CACHE: u64 = 3 << 20;
+const CURE: &str =
+    "Compute it in slices or only for the rows that are needed, or keep it in a narrower dtype.";
 
 pub(super) fn find(evidence: &Evidence<'_>) -> Option<Finding> {
     let moment = evidence.moment()?;
@@ -24,6 +26,17 @@ pub(super) fn find(evidence: &Evidence<'_>) -> Option<Finding> {
         .and_then(|failure| failure.requested_bytes);
     let is_largest = |&bytes: &u64| is_large(bytes) && largest.is_none_or(|b| b.bytes < bytes);
     if let Some(bytes) = requested.filter(is_largest) {
+        if evidence.summary.probe.observation_point.is_some() {
+            return Some(build!(Finding {
+                kind: FindingKind::LargeBlock,
+                bytes,
+                text: format!(
+                    "One block of {} was refused, at a place that is unknown.",
+                    size(bytes)
+                ),
+                cure: CURE.to_owned(),
+            }));
+        }
         let here = Site::new(moment.position, moment.step.is_some());
         let site = moment.refusal.map_or(here, |refusal| refusal.site);
         let stack = moment.refusal.and_then(|refusal| refusal.stack);
@@ -79,8 +92,7 @@ fn finding(
             size(bytes),
             tensor.unwrap_or_default()
         ),
-        cure: "Compute it in slices or only for the rows that are needed, or keep it in a narrower dtype."
-            .to_owned(),
+        cure: CURE.to_owned(),
         source,
     })
 }

@@ -10,7 +10,7 @@ const PATIENCE: u64 = 3;
 
 pub(super) fn find(evidence: &Evidence<'_>) -> Option<Finding> {
     let weights = evidence.weights;
-    let steps = (evidence.summary.history.last_step).map_or(0, |last| last.number + 1);
+    let steps = (evidence.summary.history.last_finished).map_or(0, |last| last + 1);
     if weights.without_gradient == 0 || steps < PATIENCE && !evidence.is_last {
         return None;
     }

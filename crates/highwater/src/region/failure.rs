@@ -17,7 +17,7 @@ use std::time::Instant;
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub text: ErrorText,
-    /// `None` outside all regions.
+    /// `None` outside all regions, and where the place is unknown.
     pub position: Option<Position>,
     pub step: Option<u64>,
     /// The thread whose stack knows whether the error was handled, while there is one.
@@ -105,7 +105,7 @@ impl Failure {
         self.details = device.details();
         if device.probe().observation_point.is_some() {
             // Whatever is open now has only found out about it.
-            self.position = self.position.and(Some(Position::default()));
+            self.position = None;
             for (_, snapshot) in &mut self.snapshots {
                 let snapshot = Arc::make_mut(snapshot);
                 snapshot.position = Position::default();

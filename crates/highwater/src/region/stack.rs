@@ -252,10 +252,10 @@ impl Stack {
     }
 
     /// The number of the scope `name` inside the scope `parent`.
-    pub fn scope_named(&mut self, parent: u32, name: &str) -> Option<u32> {
+    pub fn scope_named(&mut self, parent: u32, name: &str, source: &dyn Display) -> Option<u32> {
         let Boundaries { names, job, .. } = &mut self.boundaries;
         names.learn(&job.books.names, parent);
-        names.child(&job.books.names, parent, name, &"")
+        names.child(&job.books.names, parent, name, source)
     }
 
     /// Enters a scope by its number, whatever scope is open.

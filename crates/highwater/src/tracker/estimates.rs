@@ -5,14 +5,24 @@ use crate::accounting::position::{Position, ROOT};
 use crate::accounting::rows::Figures;
 use crate::region::thread::with_stack;
 use highwater_status::{DeviceId, Phase};
+use std::fmt::Display;
 
 /// The scope `name` inside `parent`, without entering it. Returns `None` without a tracker, and
 /// past the limit of scope paths.
 pub fn scope_inside(parent: Option<ScopeId>, name: &str) -> Option<ScopeId> {
+    scope_inside_at(parent, name, &"")
+}
+
+/// Like [`scope_inside`], with a source as for [`enter_scope_at`](crate::adapter::enter_scope_at).
+pub fn scope_inside_at(
+    parent: Option<ScopeId>,
+    name: &str,
+    source: &dyn Display,
+) -> Option<ScopeId> {
     with_stack(|stack| {
         let tracker = stack.job().serial;
         let parent = parent.filter(|parent| parent.tracker == tracker);
-        let name = stack.scope_named(parent.map_or(ROOT, |parent| parent.name), name)?;
+        let name = stack.scope_named(parent.map_or(ROOT, |parent| parent.name), name, source)?;
         Some(ScopeId { tracker, name })
     })
 }

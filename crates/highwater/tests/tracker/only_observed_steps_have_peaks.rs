@@ -206,10 +206,18 @@ fn a_late_refusal_blames_no_scope() {
         );
         assert_eq!(
             (exit.requested_bytes, exit.location),
-            (Some(100 * MIB), Some(Default::default()))
+            (Some(100 * MIB), None)
         );
         let moment = device.failure.unwrap().moment;
         assert_eq!((moment.allocated, moment.at_least), (held, at_least));
         assert!(kinds(&tracker).contains(&FindingKind::Cache));
+        let block = device
+            .findings
+            .iter()
+            .find(|it| it.kind == FindingKind::LargeBlock);
+        assert_eq!(
+            block.map(|it| (it.phase, it.scope.clone())),
+            Some((None, None))
+        );
     }
 }

@@ -234,12 +234,21 @@ impl BlockTable {
         self.largest.remove_newest_of_size(bytes);
     }
 
-    /// Makes a block non-model data again, and returns the line that it leaves and its size.
+    /// Makes a block non-model data again, and returns the line that it leaves and its size. A block
+    /// of this step gets its origin back. An older one is no leak, and counts as `setup`.
     pub fn unmark(&mut self, address: u64) -> Option<(Line, u64)> {
         let block = self.blocks.get_mut(&address)?;
         let line = block.line.take()?;
-        block.epoch = 0;
-        self.origins[Origin::Setup] += block.bytes;
+        block.is_among_largest = false;
+        if block.epoch == self.epoch && self.first_step.is_some() {
+            let phase = block.site.position().phase;
+            self.origins[origin_of_new(phase, true)] += block.bytes;
+            self.counts[phase as usize] += 1;
+            self.sites.add(block.site, block.bytes);
+        } else {
+            block.epoch = 0;
+            self.origins[Origin::Setup] += block.bytes;
+        }
         Some((line, block.bytes))
     }
 
