@@ -1,0 +1,53 @@
+//! The way to a device's operations, whether or not the user has turned on burn's `fusion`.
+
+use burn::backend::Backend;
+use burn::backend::tensor::FloatTensor;
+use burn_cubecl::CubeBackend;
+use burn_fusion::{Fusion, FusionBackend, get_client};
+
+pub(super) trait Queue: Backend {
+    /// Runs `work` once the operations so far have been launched, or set aside to be fused.
+    fn in_order(device: &Self::Device, work: impl FnOnce() + Send);
+
+    /// Launches the operations that were set aside.
+    fn drain(device: &Self::Device);
+
+    /// A number below those of all later tensors, if operations can be set aside.
+    fn next_tensor(device: &Self::Device) -> Option<u64>;
+
+    fn resolve(tensor: FloatTensor<Self>) -> FloatTensor<CubeBackend>;
+}
+
+impl Queue for CubeBackend {
+    fn in_order(_: &Self::Device, work: impl FnOnce() + Send) {
+        work();
+    }
+
+    fn drain(_: &Self::Device) {}
+
+    fn next_tensor(_: &Self::Device) -> Option<u64> {
+        None
+    }
+
+    fn resolve(tensor: FloatTensor<Self>) -> FloatTensor<Self> {
+        tensor
+    }
+}
+
+impl<B: FusionBackend + Queue> Queue for Fusion<B> {
+    fn in_order(device: &Self::Device, work: impl FnOnce() + Send) {
+        let _ = get_client::<B>(device).run(work);
+    }
+
+    fn drain(device: &Self::Device) {
+        let _ = get_client::<B>(device).try_sync(|| ());
+    }
+
+    fn next_tensor(device: &Self::Device) -> Option<u64> {
+        Some(get_client::<B>(device).create_empty_handle().value())
+    }
+
+    fn resolve(tensor: FloatTensor<Self>) -> FloatTensor<CubeBackend> {
+        B::resolve(tensor.client.clone().resolve_tensor_float::<B>(tensor))
+    }
+}

@@ -1,0 +1,358 @@
+//! The step or evaluation that a thread is in.
+
+use crate::booking::Booking;
+use crate::device::Memory;
+use crate::error::StepError;
+use crate::gpu::{self, Gpu};
+use crate::graph::Graph;
+use crate::layers::{Layers, OpenScopes, Path};
+use crate::primitive::Extent;
+use crate::ticks::Listener;
+use crate::timeline::{Level, Timeline, Trained};
+use crate::watch::{Reach, Watch};
+use burn::backend::DispatchTensor;
+use burn::backend::autodiff::grads::Gradients;
+use highwater::adapter::{Framework, Observation, set_framework, uncounted};
+use highwater::{Guard, Kind, Phase};
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::fmt::Display;
+
+thread_local! {
+    /// Innermost last.
+    static SESSIONS: RefCell<Vec<Session>> = RefCell::default();
+}
+
+/// What a session measures, and what ends it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// A step that ends with a closure.
+    Step,
+    /// A step of burn's `Learner`, which spans several calls.
+    #[cfg(feature = "train")]
+    LearnerStep {
+        is_updated: bool,
+    },
+    Evaluation,
+    /// A backward pass or an update outside steps.
+    Phase,
+}
+
+type Action = Box<dyn FnOnce(&mut Session)>;
+
+pub(crate) struct Session {
+    pub purpose: Purpose,
+    layers: Layers,
+    /// What waits for the GPUs to come to a border, oldest first.
+    waiting: VecDeque<Action>,
+    // The next four are dropped in this order.
+    scopes: OpenScopes,
+    phase: Option<(Phase, Guard)>,
+    region: Option<Guard>,
+    pub watch: Watch,
+    pub timeline: Timeline,
+    /// What the backward pass has yet to run, the next one last.
+    levels: Vec<Level>,
+    /// The gradients of the step's earlier backward passes, and those of the latest.
+    pub gradients: Booking,
+    new_gradients: Booking,
+    /// Tensors that hold the error if the GPU has failed to do some of the step's work.
+    pub witnesses: Vec<DispatchTensor>,
+    pub backward_passes: u32,
+    has_layers: bool,
+}
+
+/// Runs `work` on this thread's innermost session. It must not call the user's code.
+pub(crate) fn with<T>(work: impl FnOnce(&mut Session) -> T) -> Option<T> {
+    let open = |sessions: &RefCell<Vec<_>>| Some(work(sessions.try_borrow_mut().ok()?.last_mut()?));
+    uncounted(|| SESSIONS.try_with(open).ok()?)
+}
+
+/// Like [`with`], if the session follows layers.
+pub(crate) fn with_detail<T>(work: impl FnOnce(&mut Session) -> T) -> Option<T> {
+    with(|session| session.follows_layers().then(|| work(session)))?
+}
+
+pub(crate) fn purpose() -> Option<Purpose> {
+    with(|session| session.purpose)
+}
+
+/// Begins a session on `devices`, if the thread has a tracker.
+pub(crate) fn begin(purpose: Purpose, devices: impl FnOnce() -> Vec<Memory>) -> Option<Running> {
+    if !highwater::is_active() {
+        return None;
+    }
+    set_framework(Framework::Burn);
+    let outer = with(|outer| {
+        outer.settle(Reach::Observed);
+        outer.watch.nested()
+    });
+    let devices = outer.is_none().then(devices).unwrap_or_default();
+    uncounted(|| {
+        let watch = outer.unwrap_or_else(|| match purpose {
+            Purpose::Evaluation => Watch::begin(&devices, Observation::of_evaluation),
+            Purpose::Phase => Watch::begin(&devices, |_| None),
+            _ => Watch::begin(&devices, Observation::of_step),
+        });
+        let session = Session::new(purpose, watch);
+        SESSIONS.with_borrow_mut(|sessions| sessions.push(session));
+    });
+    Some(Running(()))
+}
+
+/// The innermost session, which is abandoned if a panic drops this.
+#[must_use]
+pub(crate) struct Running(());
+
+impl Running {
+    /// The session that an earlier call has left open.
+    #[cfg(feature = "train")]
+    pub fn resume() -> Self {
+        Self(())
+    }
+
+    /// Leaves the session open for a later call.
+    #[cfg(feature = "train")]
+    pub fn suspend(self) {
+        std::mem::forget(self);
+    }
+
+    pub fn end(self) -> Result<(), StepError> {
+        std::mem::forget(self);
+        uncounted(|| pop().map_or(Ok(()), Session::end))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(session) = pop() {
+            session.watch.each(Reach::All, Gpu::read);
+            session.watch.each(Reach::All, Gpu::show_all);
+        }
+    }
+}
+
+fn pop() -> Option<Session> {
+    SESSIONS
+        .try_with(|it| it.try_borrow_mut().ok()?.pop())
+        .ok()?
+}
+
+impl Session {
+    fn new(purpose: Purpose, watch: Watch) -> Self {
+        let region = match purpose {
+            Purpose::Phase => None,
+            Purpose::Evaluation => Some(highwater::enter_phase(Phase::Eval)),
+            _ => Some(highwater::enter_step()),
+        };
+        let mut session = Self {
+            purpose,
+            layers: Layers::default(),
+            waiting: VecDeque::new(),
+            scopes: OpenScopes::default(),
+            phase: None,
+            region,
+            watch,
+            timeline: Timeline::default(),
+            levels: Vec::new(),
+            gradients: Booking::new(Kind::Gradients),
+            new_gradients: Booking::new(Kind::Gradients),
+            witnesses: Vec::new(),
+            backward_passes: 0,
+            has_layers: false,
+        };
+        session.go_forward();
+        session
+    }
+
+    pub fn is_step(&self) -> bool {
+        !matches!(self.purpose, Purpose::Evaluation | Purpose::Phase)
+    }
+
+    fn phase(&self) -> Option<Phase> {
+        self.phase.as_ref().map(|(phase, _)| *phase)
+    }
+
+    /// An optimizer of the user's may use weights too, but runs no layer.
+    fn follows_layers(&self) -> bool {
+        self.watch.is_detailed() && matches!(self.phase(), None | Some(Phase::Forward))
+    }
+
+    /// Does `action` when the operations so far have run. On the host that is now.
+    pub fn at_border(&mut self, action: impl FnOnce(&mut Self) + 'static) {
+        self.waiting.push_back(Box::new(action));
+        self.watch.each(Reach::Observed, Gpu::add_border);
+        self.catch_up();
+    }
+
+    fn catch_up(&mut self) {
+        while let Some(action) = self.waiting.pop_front_if(|_| self.watch.has_cut()) {
+            self.watch.each(Reach::Observed, Gpu::show_cut);
+            action(self);
+        }
+    }
+
+    /// Brings the probes and the scopes up to date, as a phase's boundary needs.
+    pub fn settle(&mut self, reach: Reach) {
+        self.watch.each(reach, Gpu::read);
+        self.catch_up();
+        self.waiting.clear();
+        self.watch.each(reach, Gpu::show_all);
+    }
+
+    /// Like [`settle`](Self::settle), after the operations that wait to be fused.
+    pub fn settle_fully(&mut self, reach: Reach) {
+        self.watch.each(reach, Gpu::drain);
+        self.settle(reach);
+    }
+
+    fn go_to(&mut self, path: Path) {
+        if path != self.layers.path {
+            if self.phase() == Some(Phase::Forward) {
+                self.timeline.begin_leg(path.clone());
+            }
+            self.layers.path.clone_from(&path);
+            self.at_border(move |session| session.scopes.go_to(&path));
+        }
+    }
+
+    /// Ends the open phase, and begins `phase`. The session must be settled.
+    pub fn switch_to(&mut self, phase: Option<Phase>) {
+        if !std::mem::take(&mut self.layers.path).is_empty() {
+            self.timeline.begin_leg(Path::new());
+        }
+        self.scopes.go_to(&[]);
+        self.phase = None;
+        self.phase = phase.map(|phase| (phase, highwater::enter_phase(phase)));
+    }
+
+    /// Begins the forward phase, unless it is running.
+    pub fn go_forward(&mut self) {
+        if self.is_step() && self.phase.is_none() {
+            self.settle(Reach::Observed);
+            self.gradients.absorb(&mut self.new_gradients);
+            self.switch_to(Some(Phase::Forward));
+        }
+    }
+
+    /// Begins a layer of the module tree.
+    pub fn enter_layer(&mut self, name: &str) {
+        self.go_forward();
+        self.has_layers = true;
+        self.go_to(self.layers.path_of_layer(name));
+    }
+
+    /// Begins a scope of the user's.
+    pub fn enter_scope(&mut self, name: &str, source: &dyn Display) {
+        self.go_forward();
+        let path = self.layers.enter_by_hand(name, source);
+        self.go_to(path);
+    }
+
+    pub fn leave_scope(&mut self) {
+        let path = self.layers.leave_by_hand();
+        if self.phase().is_some() || !self.is_step() {
+            self.go_to(path);
+        }
+    }
+
+    /// Begins the backward phase, and returns whether it should tell [`LISTENER`].
+    pub fn begin_backward(&mut self, loss: impl FnOnce() -> DispatchTensor) -> bool {
+        self.settle(Reach::All);
+        self.gradients.absorb(&mut self.new_gradients);
+        self.switch_to(Some(Phase::Backward));
+        self.backward_passes += 1;
+        if self.watch.has_gpu() {
+            self.witnesses.push(loss());
+        }
+        self.watch.is_detailed()
+    }
+
+    /// Ends the open phase, since other work follows.
+    pub fn end_phase(&mut self) {
+        self.settle(Reach::Observed);
+        self.switch_to(None);
+    }
+
+    /// Ends the passes, and lets go of their weights, which the optimizer may update in place.
+    pub fn prepare_update(&mut self) {
+        self.end_phase();
+        (self.timeline, self.levels) = Default::default();
+        self.gradients.absorb(&mut self.new_gradients);
+    }
+
+    fn end(mut self) -> Result<(), StepError> {
+        let witnesses = std::mem::take(&mut self.witnesses);
+        self.timeline = Timeline::default();
+        let outcome = gpu::check(witnesses);
+        match self.watch.is_nested() {
+            true => self.settle(Reach::Observed),
+            false => self.settle_fully(Reach::All),
+        }
+        self.switch_to(None);
+        if self.is_step() && self.has_layers && self.backward_passes == 0 && outcome.is_ok() {
+            highwater::warn(
+                "backward_unhooked",
+                "a step ran layers but not `highwater_burn::backward`, so its backward pass counts \
+                 as part of the last layer, and no gradient is counted: call it in place of \
+                 `loss.backward()`, or put work that has no backward pass in `evaluate`",
+            );
+        }
+        if let (Err(error), Some(region)) = (&outcome, self.region.take()) {
+            region.fail(error);
+        }
+        outcome
+    }
+}
+
+/// Follows a backward pass through the layers.
+pub(crate) const LISTENER: Listener = Listener {
+    begin: |graph| _ = with(|session| session.plan_backward(graph)),
+    tick: |depth, gradients| _ = with(|session| session.pass_level(depth, gradients)),
+};
+
+impl Session {
+    fn plan_backward(&mut self, graph: &Graph) {
+        self.levels = self.timeline.levels(graph);
+        self.enter_next_level();
+    }
+
+    fn enter_next_level(&mut self) {
+        if let Some(path) = self
+            .levels
+            .last_mut()
+            .map_or(Some(Path::new()), |it| it.path.take())
+        {
+            self.go_to(path);
+        }
+    }
+
+    /// A weight that was reshaped for its use gets its gradient only at the end of the pass. Until
+    /// then the gradient has the reshape's node, and counts by the weight's size.
+    fn pass_level(&mut self, depth: usize, gradients: &Gradients) {
+        let due = self.levels.pop().unwrap_or_default().weights;
+        let real = |it: &Trained| Extent::of_gradient(&it.tensor, gradients);
+        let found: Vec<_> = match depth {
+            1 => (self.timeline.trained())
+                .filter_map(|it| Some((it.device, it.id, real(it)?)))
+                .collect(),
+            _ => (due.iter())
+                .map(|it| {
+                    (
+                        it.device,
+                        it.id,
+                        real(it).unwrap_or(Extent::by_shape(&it.tensor)),
+                    )
+                })
+                .collect(),
+        };
+        if !found.is_empty() {
+            self.at_border(|session| {
+                for (device, id, extent) in found {
+                    session.new_gradients.count(device, id, extent);
+                }
+            });
+        }
+        self.enter_next_level();
+    }
+}

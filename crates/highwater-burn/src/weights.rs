@@ -1,0 +1,68 @@
+//! A walk over a module's weights, with their places in its tree.
+
+use burn::module::{Module, ModuleVisitor, Param};
+use burn::tensor::Tensor;
+
+/// The fields that lead to a weight, each with the kind of its container.
+#[derive(Default)]
+pub(crate) struct Place(Vec<(String, Container)>);
+
+#[derive(PartialEq, Eq)]
+enum Container {
+    Module,
+    List,
+    /// A weight, whose adapter has weights of its own.
+    Weight,
+}
+
+impl Place {
+    /// `blocks.3.fc.weight`, as burn spells it.
+    pub fn path(&self) -> String {
+        self.join(self.0.len())
+    }
+
+    /// The module that holds the weight: `blocks.3.fc`. A weight of the root is its own layer.
+    pub fn layer(&self) -> String {
+        let outside_adapter = self.0.iter().take_while(|it| it.1 != Container::Weight);
+        let fields = outside_adapter
+            .enumerate()
+            .filter(|(_, it)| it.1 == Container::Module);
+        self.join(fields.last().map_or(0, |(field, _)| field).max(1))
+    }
+
+    fn join(&self, length: usize) -> String {
+        let names: Vec<_> = self.0.iter().take(length).map(|it| it.0.as_str()).collect();
+        names.join(".")
+    }
+}
+
+/// A closure can't be generic over a tensor's rank.
+pub(crate) trait EachWeight {
+    /// A weight may not have been made yet. Making it would change the order of random numbers.
+    fn visit<const D: usize>(&mut self, place: &Place, weight: &Param<Tensor<D>>);
+}
+
+pub(crate) fn walk(module: &impl Module, each: &mut impl EachWeight) {
+    module.visit(&mut Walk(Place::default(), each));
+}
+
+struct Walk<'a, E>(Place, &'a mut E);
+
+impl<E: EachWeight> ModuleVisitor for Walk<'_, E> {
+    fn enter_module(&mut self, name: &str, container: &str) {
+        let container = match container {
+            "Vec" | "Array" | "Tuple" => Container::List,
+            "Reparameterization" => Container::Weight,
+            _ => Container::Module,
+        };
+        self.0.0.push((name.to_owned(), container));
+    }
+
+    fn exit_module(&mut self, _: &str, _: &str) {
+        self.0.0.pop();
+    }
+
+    fn visit_float<const D: usize>(&mut self, weight: &Param<Tensor<D>>) {
+        self.1.visit(&self.0, weight);
+    }
+}

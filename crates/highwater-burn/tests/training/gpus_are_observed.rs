@@ -1,0 +1,159 @@
+//! With the `cuda` feature these run on a GPU. Otherwise wgpu runs them, and a software driver will do.
+
+use crate::faults_get_their_findings::*;
+use crate::model::{Net, train, update};
+use crate::{Job, MIB, assert_near, turn};
+use burn::optim::SgdConfig;
+use burn::prelude::*;
+use highwater::status::ExitReason;
+use highwater::{DeviceId, Phase, Tracker};
+use highwater_burn as hw;
+
+#[cfg(feature = "cuda")]
+mod on_cuda;
+
+/// More than a card has, or than wgpu gives at once. wgpu's kernels can't count more elements.
+const TOO_MUCH: u64 = if cfg!(feature = "cuda") {
+    1 << 40
+} else {
+    15 << 30
+};
+
+#[cfg(feature = "cuda")]
+fn gpu() -> (Device, DeviceId) {
+    (Device::cuda(0).autodiff(), DeviceId::Cuda(0))
+}
+
+#[cfg(not(feature = "cuda"))]
+fn gpu() -> (Device, DeviceId) {
+    (
+        Device::wgpu(DeviceKind::DefaultDevice).autodiff(),
+        DeviceId::Wgpu(0),
+    )
+}
+
+macro_rules! gpu_tests {
+    ($($(#[$meta:meta])* fn $name:ident() $body:block)*) => {$(
+        #[test]
+        #[cfg_attr(feature = "cuda", ignore = "needs a GPU; run tests/gpu-burn")]
+        #[cfg_attr(not(feature = "cuda"), ignore = "needs a Vulkan driver; run tests/run burn")]
+        $(#[$meta])*
+        fn $name() {
+            let _turn = turn();
+            $body
+        }
+    )*};
+}
+
+gpu_tests! {
+    fn a_temporary_is_its_layers() {
+        let (device, id) = gpu();
+        let job = Job::on(&gpu().0);
+        let model = hw::track(Net::new(&device).with_scratch(64 * MIB));
+        let model = train(model, &mut SgdConfig::new().init(), [4; 3]).valid();
+        let status = job.device();
+        assert_eq!((status.device, status.probe.as_str()), (id, "cubecl"));
+        println!("{id} has the UUID {:?} and the headroom {:?}", status.uuid, status.headroom);
+        let growth = |path| status.scope(path, Phase::Forward).unwrap().growth;
+        println!("a temporary of {} bytes: its layer grew by {}", 64 * MIB, growth("blocks.1.up"));
+        assert_near(growth("blocks.1.up"), 64 * MIB, MIB / 16);
+        assert!(growth("blocks.1.down").max(growth("blocks.2")) < MIB / 16);
+        assert_eq!(status.worst.as_ref().unwrap().location.scope, "blocks.1.up");
+        assert!(status.scope("blocks.1.up", Phase::Backward).is_some());
+        let usage = device.memory_pool_usage().unwrap();
+        assert_near(status.allocated.unwrap(), usage.bytes_in_use, MIB / 16);
+
+        hw::evaluate(|| model.loss(4));
+        assert_near(job.device().scope("blocks.1", Phase::Eval).unwrap().growth, 64 * MIB, MIB / 16);
+        assert_eq!(job.problems(), [""; 0]);
+    }
+
+    fn only_observed_steps_have_peaks() {
+        let job = Job::with(&gpu().0, Tracker::builder().observe_every(8));
+        let mut optimizer = SgdConfig::new().init();
+        let model = train(hw::track(Net::new(&gpu().0)), &mut optimizer, [64; 11]);
+        let last_observed = || job.device().last_step.unwrap().step.unwrap();
+        assert_eq!((last_observed(), job.tracker.status().steps), (8, 11));
+        assert_eq!(job.device().observed.unwrap().at, "kernel launches");
+
+        let reserved = || job.device().allocated.unwrap() + job.device().cached.unwrap();
+        let before = reserved();
+        let grow = || {
+            let count = before / (32 * MIB) + 1;
+            let blocks = (0..count).map(|_| Tensor::<1>::empty([8 << 20], &gpu().0));
+            let blocks: Vec<_> = blocks.collect();
+            gpu().0.flush().unwrap();
+            drop(blocks);
+        };
+        hw::step(grow).unwrap();
+        assert!(reserved() > before);
+        let _model = train(model, &mut optimizer, [64; 2]);
+        assert_eq!(last_observed(), 12);
+        gpu().0.memory_cleanup();
+    }
+
+    fn model_data_follows_the_shapes() {
+        crate::model_data_follows_the_shapes::assert_ledger_follows_the_step(&gpu().0);
+    }
+
+    fn results_are_unchanged() {
+        crate::results_are_unchanged::assert_same_bits(&gpu().0, false);
+    }
+
+    fn a_leak_is_found() {
+        assert_a_leak_is_found(&gpu().0);
+    }
+
+    fn activations_and_an_outlier_are_found() {
+        assert_activations_and_an_outlier_are_found(&gpu().0);
+    }
+
+    fn a_refusal_fails_its_step_though_nothing_is_read() {
+        for steps_before in [0, 5] {
+            let job = Job::on(&gpu().0);
+            let mut optimizer = SgdConfig::new().init();
+            let model = train(hw::track(Net::new(&gpu().0)), &mut optimizer, vec![4; steps_before]);
+            let model = hw::track(model.into_inner().with_scratch(TOO_MUCH));
+            let step = || {
+                let loss = model.loss(4);
+                update(model, &mut optimizer, loss)
+            };
+            job.tracker.run(|| hw::step(step)).unwrap_err();
+            let exit = job.tracker.status().exit.unwrap();
+            assert_eq!((exit.reason, exit.step), (ExitReason::OutOfMemory, Some(steps_before as u64)));
+            assert_eq!(exit.requested_bytes, Some(TOO_MUCH), "{exit:?}");
+            assert_eq!(exit.location, None);
+            assert_eq!(job.device().failure.unwrap().moment.at_least, steps_before > 0);
+        }
+    }
+
+    fn a_read_that_panics_blames_no_layer() {
+        let job = Job::on(&gpu().0);
+        let model = hw::track(Net::new(&gpu().0).with_scratch(TOO_MUCH));
+        let read = || job.tracker.run(|| hw::step(|| model.loss(4).into_scalar::<f32>()));
+        assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)).is_err());
+        let exit = job.tracker.status().exit.unwrap();
+        assert_eq!((exit.reason, exit.requested_bytes), (ExitReason::OutOfMemory, Some(TOO_MUCH)));
+        assert_eq!((exit.step, exit.location), (Some(0), None));
+    }
+
+    #[cfg(feature = "train")]
+    fn the_learner_is_observed_and_ends_as_out_of_memory() {
+        use crate::learner_is_measured::{learner, logged_peaks, training};
+        let (job, folder) = (Job::on(&gpu().0), tempfile::tempdir().unwrap());
+        hw::launch(training(folder.path()), learner(Net::new(&gpu().0)));
+        let status = job.tracker.status();
+        assert!(status.steps == 6 && status.recent_steps.len() < 6);
+        assert!(job.device().scope("blocks.2.up", Phase::Eval).is_some());
+        let logged = logged_peaks(folder.path());
+        let is_observed = |peak: &u64| status.recent_steps.iter().any(|it| it.peak == *peak);
+        assert!(!logged.is_empty() && logged.iter().all(is_observed));
+        drop(job);
+
+        let job = Job::on(&gpu().0);
+        hw::launch(training(folder.path()), learner(Net::new(&gpu().0).with_scratch(TOO_MUCH)));
+        let exit = job.tracker.status().exit.unwrap();
+        assert_eq!((exit.reason, exit.step), (ExitReason::OutOfMemory, Some(0)));
+        assert_eq!((exit.requested_bytes, job.device().ooms), (Some(TOO_MUCH), 1));
+    }
+}
