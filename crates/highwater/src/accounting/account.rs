@@ -9,6 +9,7 @@ use super::blocks::shared::Blocks;
 use super::history::{FinishedStep, History};
 use super::ledger::Ledger;
 use super::level::{Level, Peaks};
+use super::observation::Sight;
 use super::open_regions::OpenRegions;
 use super::origins::{Breakdown, Origins};
 use super::position::Position;
@@ -20,7 +21,6 @@ use super::tags::Tags;
 use crate::source::probe::Reading;
 use highwater_status::recording::Region;
 use highwater_status::{NamedBytes, OriginBytes, Phase};
-use sight::Sight;
 use std::sync::Arc;
 
 /// A step, or the time between two steps.

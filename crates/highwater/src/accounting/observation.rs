@@ -14,6 +14,18 @@ pub(crate) enum Subject {
     Evaluation,
 }
 
+/// Whether an account sees peaks now.
+#[derive(Debug, Default)]
+pub(crate) struct Sight {
+    /// Set if the probe sees peaks only while it is observed.
+    pub schedule: Option<Schedule>,
+    pub observers: u32,
+    /// Whether peaks go unseen now.
+    pub is_blind: bool,
+    /// Whether some went unseen in the running phase.
+    pub has_missed_phase: bool,
+}
+
 /// What is kept of all steps, observed or not.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sightings {

@@ -1,19 +1,8 @@
 //! Whether an account sees peaks now. Nearly all probes always do.
 
 use super::Account;
-use crate::accounting::observation::{Schedule, Subject};
+use crate::accounting::observation::{Schedule, Sight, Subject};
 use crate::accounting::step_peaks::StepPeak;
-
-#[derive(Debug, Default)]
-pub(super) struct Sight {
-    /// Set if the probe sees peaks only while it is observed.
-    schedule: Option<Schedule>,
-    observers: u32,
-    /// Whether peaks go unseen now.
-    pub is_blind: bool,
-    /// Whether some went unseen in the running phase.
-    pub has_missed_phase: bool,
-}
 
 impl Account {
     /// Says what kind of probe the account has. Call this before `restart`.
