@@ -82,14 +82,19 @@ impl Evidence<'_> {
         visit.filter(|visit| !visit.at_peak.is_estimate)
     }
 
+    /// The least that a finding needs, where a GPU library's first workspaces may be in its bytes.
+    pub(super) fn floor_beside_workspaces(&self, is_first_work: bool) -> u64 {
+        match is_first_work && self.is_gpu && self.framework.has_workspaces() {
+            true => WORKSPACES,
+            false => FLOOR,
+        }
+    }
+
     /// The bytes of one origin that stay all through the optimizer, if they matter to its peak.
     pub(super) fn kept_through_optimizer(&self, origin: Origin) -> Option<u64> {
         let later = self.summary.history.later_phases[Phase::Optimizer as usize].as_ref();
         let visit = later.or(self.phase(Phase::Optimizer))?;
-        let floor = match later.is_none() && self.is_gpu && self.framework.has_workspaces() {
-            true => WORKSPACES,
-            false => FLOOR,
-        };
+        let floor = self.floor_beside_workspaces(later.is_none());
         let kept = visit.at_peak.origins[origin].min(visit.at_end[origin]);
         (!visit.at_peak.is_estimate && kept >= floor.max(visit.peak.allocated / 20)).then_some(kept)
     }

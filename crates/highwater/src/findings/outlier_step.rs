@@ -1,6 +1,6 @@
 //! `outlier_step`: one step peaks far above the usual.
 
-use super::evidence::{Evidence, FLOOR};
+use super::evidence::Evidence;
 use crate::accounting::step_peaks::StepPeak;
 use crate::accounting::tags::Tags;
 use highwater_status::text::size;
@@ -102,7 +102,9 @@ fn by_peaks(evidence: &Evidence<'_>) -> Option<Finding> {
     let ordinary = others().filter(|other| growth(other) <= limit);
     let usual = ordinary.map(|other| other.peak).max()?;
     let bytes = peak.saturating_sub(usual);
-    if peak.saturating_sub(base) <= limit || bytes < FLOOR.max(peak / 10) {
+    // The first step also tries out kernels.
+    let floor = evidence.floor_beside_workspaces(step == 0);
+    if peak.saturating_sub(base) <= limit || bytes < floor.max(peak / 10) {
         return None;
     }
 

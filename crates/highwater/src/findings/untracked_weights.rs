@@ -1,7 +1,7 @@
 //! `untracked_weights`: much memory from before the first step stays, and nobody tracks it.
 
 use super::cures::Cures;
-use super::evidence::{Evidence, FLOOR, percent};
+use super::evidence::{Evidence, percent};
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Origin, Phase, build};
 use std::cmp::Reverse;
@@ -18,7 +18,9 @@ pub(super) fn find(evidence: &Evidence<'_>) -> Option<Finding> {
         None => moment.step.map(|_| at_moment)?,
     };
     let all = moment.level.allocated;
-    if bytes < FLOOR.max(all / 7) {
+    // An evaluation may have come before the first step.
+    let has_evaluated = summary.history.phases[Phase::Eval as usize].is_some();
+    if bytes < evidence.floor_beside_workspaces(has_evaluated).max(all / 7) {
         return None;
     }
 

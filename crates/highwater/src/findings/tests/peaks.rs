@@ -72,6 +72,23 @@ fn the_workspaces_of_a_first_step_are_no_graph_and_no_gradients() {
 }
 
 #[test]
+fn an_early_evaluations_workspace_and_the_first_steps_tuning_are_no_faults() {
+    for (framework, are_found) in [(Framework::PyTorch, false), (Framework::Candle, true)] {
+        let mut run = Run::new();
+        run.framework = framework;
+        run.phase(Phase::Eval, |run| run.allocate(32 * MIB));
+        run.step(|run| {
+            let scratch = run.allocate(100 * MIB);
+            run.train(MIB);
+            run.free([scratch]);
+        });
+        run.healthy_steps(20);
+        let found = [UntrackedWeights, OutlierStep].map(|kind| run.finding(kind).is_some());
+        assert_eq!(found, [are_found; 2], "{framework:?}");
+    }
+}
+
+#[test]
 fn batches_that_pile_up_in_evaluation_are_kept_and_one_large_batch_is_not() {
     let evaluate = |batches: u64, bytes: u64| {
         let mut run = Run::new();
