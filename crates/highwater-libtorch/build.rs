@@ -1,7 +1,15 @@
-//! Tells the build script of `highwater-tch` where the shim's source is.
+//! Hands the shim's source to the build script of `highwater-tch`.
 
-fn main() {
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/shim/shim.cpp");
-    println!("cargo::metadata=shim={source}");
-    println!("cargo::rerun-if-changed=build.rs");
+use std::path::PathBuf;
+use std::{env, fs, io};
+
+const SOURCE: &str = "shim/shim.cpp";
+
+fn main() -> io::Result<()> {
+    // A path into the checkout would be wrong once the checkout has moved.
+    let copy = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default()).join("shim.cpp");
+    fs::copy(SOURCE, &copy)?;
+    println!("cargo::metadata=shim={}", copy.display());
+    println!("cargo::rerun-if-changed={SOURCE}");
+    Ok(())
 }

@@ -11,6 +11,7 @@
 #include <ATen/record_function.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #ifdef HIGHWATER_CUDA
@@ -24,7 +25,6 @@
 #include <atomic>
 #include <exception>
 #include <mutex>
-#include <unordered_map>
 
 namespace {
 
@@ -73,7 +73,7 @@ struct HostAllocator final : c10::Allocator {
   c10::Allocator *inner = c10::GetCPUAllocator();
   c10::DeleterFnPtr inner_deleter = inner->raw_deleter();
   std::mutex lock;
-  std::unordered_map<void *, size_t> sizes;
+  ska::flat_hash_map<void *, size_t> sizes;
 
   c10::DataPtr allocate(size_t bytes) override {
     try {
@@ -89,7 +89,7 @@ struct HostAllocator final : c10::Allocator {
   // Reports a block of the inner allocator, and later its free.
   void follow(c10::DataPtr &block, size_t bytes) noexcept {
     void *address = block.get();
-    if (is_forked || !address || address != block.get_context()) return;
+    if (is_forked || !bytes || !address || address != block.get_context()) return;
     if (!block.compare_exchange_deleter(inner_deleter, &release)) return;
     bool is_listed = attempt([&] {
       std::lock_guard<std::mutex> held(lock);
@@ -98,13 +98,19 @@ struct HostAllocator final : c10::Allocator {
     if (is_listed) listener.allocated(HOST, reinterpret_cast<uint64_t>(address), bytes);
   }
 
+  // Returns the block's size, or 0 if it was never reported.
+  size_t forget(void *address) noexcept {
+    std::lock_guard<std::mutex> held(lock);
+    auto entry = sizes.find(address);
+    if (entry == sizes.end()) return 0;
+    size_t bytes = entry->second;
+    sizes.erase(entry);
+    return bytes;
+  }
+
   static void release(void *address) {
-    if (!is_forked) {
-      std::unique_lock<std::mutex> held(instance->lock);
-      auto entry = instance->sizes.extract(address);
-      held.unlock();
-      if (entry) listener.freed(HOST, reinterpret_cast<uint64_t>(address), entry.mapped());
-    }
+    size_t bytes = is_forked ? 0 : instance->forget(address);
+    if (bytes) listener.freed(HOST, reinterpret_cast<uint64_t>(address), bytes);
     instance->inner_deleter(address);
   }
 
@@ -130,19 +136,20 @@ std::unique_ptr<at::ObserverContext> operation_begins(const at::RecordFunction &
 // Each device has its own thread, so this thread may get no further operation after such a one.
 bool leads_to_another_device(torch::autograd::Node &node) {
   if (node.num_inputs() == 0) return false;
-  for (const auto &edge : node.next_edges()) {
-    if (edge.function && edge.function->device() != node.device()) return true;
-  }
-  return false;
+  return std::ranges::any_of(node.next_edges(), [own = node.device()](const auto &edge) {
+    return edge.function && edge.function->device() != own;
+  });
 }
 
-void operation_ends(const at::RecordFunction &, at::ObserverContext *) {
+void operation_ends(const at::RecordFunction &operation, at::ObserverContext *) {
   if (is_forked) return;
   if (std::uncaught_exceptions() > 0) return listener.thread_leaves(true);
-  attempt([] {
+  attempt([&] {
     auto node = torch::autograd::get_current_node();
     if (!node) return;
-    if (auto *leaf = dynamic_cast<torch::autograd::AccumulateGrad *>(node.get())) {
+    // Only the operations that store a gradient have no number, and a cast that fails is slow.
+    auto *unnumbered = operation.seqNr() < 0 ? node.get() : nullptr;
+    if (auto *leaf = dynamic_cast<torch::autograd::AccumulateGrad *>(unnumbered)) {
       const at::Tensor &gradient = leaf->variable.grad();
       if (!gradient.defined()) return;
       listener.gradient_stored(leaf->variable.unsafeGetTensorImpl(), gradient.unsafeGetTensorImpl());

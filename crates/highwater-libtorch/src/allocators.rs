@@ -34,15 +34,20 @@ impl Level {
 
     fn add(&self, change: i64) {
         let now = self.now.fetch_add(change, Relaxed) + change;
-        if change > 0 {
+        if now > self.high.load(Relaxed) {
             self.high.fetch_max(now, Relaxed);
         }
     }
 
     /// The bytes now, and the most since the last call.
     fn take(&self) -> (u64, u64) {
-        let high = self.high.swap(self.now.load(Relaxed), Relaxed);
-        (self.get(), unsigned(high))
+        let now = self.now.load(Relaxed);
+        // Most readings find no peak, and a load costs less than a swap.
+        let high = match self.high.load(Relaxed) == now {
+            true => now,
+            false => self.high.swap(now, Relaxed),
+        };
+        (unsigned(now), unsigned(high))
     }
 
     fn get(&self) -> u64 {
@@ -75,7 +80,14 @@ impl Allocator {
         let allocator = Self::slot(device);
         let events = allocator.events.get_or_init(|| {
             let room = open_room(device, || Some(allocator.reserved.get()));
-            register_probe(device.id(), EventProbe { allocator, room })
+            register_probe(
+                device.id(),
+                EventProbe {
+                    allocator,
+                    device,
+                    room,
+                },
+            )
         });
         (allocator, events)
     }
@@ -140,6 +152,7 @@ pub(crate) fn open_room(
 
 struct EventProbe {
     allocator: &'static Allocator,
+    device: Device,
     room: Option<GpuRoom>,
 }
 
@@ -157,6 +170,11 @@ impl Probe for EventProbe {
         let (now, high) = self.allocator.reserved.take();
         let room = self.room.as_ref();
         Ok(room.map_or_else(Details::default, |room| room.details(now, high)))
+    }
+
+    /// This spares each scope of a GPU's trainer a second reading. The host's blocks keep their scopes.
+    fn is_slow(&self) -> bool {
+        self.device == Device::HOST
     }
 
     fn uuid(&self) -> Option<String> {

@@ -4,7 +4,7 @@
 use super::*;
 use crate::ffi::{Storage, Totals};
 use crate::{Backward, Call, Step};
-use highwater::status::ExitReason;
+use highwater::status::{ExitReason, FindingKind};
 use highwater::{DeviceId, Phase, Tracker, enter_phase, enter_scope, enter_step};
 use std::ffi::c_void;
 use std::num::NonZeroU64;
@@ -33,8 +33,8 @@ static FAKE: Shim = Shim {
     implementation_of: returning!((*const c_void) -> *const c_void, std::ptr::null()),
     next_number: returning!(() -> u64, NEXT_NUMBER.load(Relaxed)),
     this_thread: returning!(() -> u64, FORWARD_THREAD),
-    add_witness: returning!(() -> Option<NonZeroU64>, None),
-    node_bytes: 0,
+    add_witness: returning!(() -> Option<NonZeroU64>, NonZeroU64::new(NEXT_NUMBER.load(Relaxed))),
+    node_bytes: 500,
 };
 
 /// Runs two layers of one operation each, and returns the operations' numbers.
@@ -79,6 +79,23 @@ fn the_engines_thread_works_and_fails_in_the_scopes_of_the_forward_pass() {
     let worst = gpu.worst.unwrap();
     assert_eq!(worst.allocated, 1500);
     assert_eq!(worst.location.scope, "up");
+
+    // The fake never frees a graph, so they pile up on the host while the GPU is the main device.
+    for _ in 0..40 {
+        let (_step, _inside) = (enter_step(), Step::begin());
+        let [_, down] = forward();
+        let _phase = enter_phase(Phase::Backward);
+        on_the_engines_thread(move || {
+            operation_begins(FORWARD_THREAD, down);
+            thread_leaves(false);
+        });
+    }
+    let leak = tracker.status().devices.remove(1).findings.remove(0);
+    assert_eq!(
+        (leak.kind, leak.bytes_per_step),
+        (FindingKind::Leak, Some(500))
+    );
+    assert_eq!(leak.scope.as_deref(), Some("(autograd graph)"));
 
     let error = "CUDA out of memory. Tried to allocate 9.00 GiB";
     let (step, inside) = (enter_step(), Step::begin());

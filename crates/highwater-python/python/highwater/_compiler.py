@@ -17,7 +17,7 @@ class BuildError(Exception):
 
 def build(name: str, source: str, options: list[str], version: str) -> Path:
     """Returns the library's path. `version` stands for the headers that `options` point to."""
-    command = [*shlex.split(os.environ.get("CXX") or "c++"), "-O1", "-w", "-shared", "-fPIC"]
+    command = [*shlex.split(os.environ.get("CXX") or "c++"), "-O2", "-w", "-shared", "-fPIC"]
     key = repr((source, options, version, platform.machine(), platform.libc_ver()))
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "highwater"
     library = folder / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.so"
