@@ -21,7 +21,7 @@ pub use backward::Backward;
 pub use ffi::{Shim, TensorRef};
 pub use gpu::{find_gpus, libtorchs_own_peak, listen_to_gpus, sample_whole_gpu};
 pub use listener::install;
-pub use model_data::{expect_gradient, mark, mark_named};
+pub use model_data::{ForeignBlock, expect_gradient, mark, mark_named};
 pub use state::{FirstUpdate, OpaqueUpdate};
 pub use step::Step;
 pub use tapes::Call;

@@ -1,7 +1,7 @@
 //! Tells the core which blocks are model data.
 
 use crate::allocators::Allocator;
-use crate::ffi::{Storage, TensorRef};
+use crate::ffi::{Device, Storage, TensorRef};
 use crate::sync::lock;
 use highwater::Kind;
 use highwater::adapter::Block;
@@ -17,12 +17,40 @@ pub(crate) fn block(storage: Storage) -> Option<Block> {
         .then(|| Block::new(storage.device.id(), storage.address, storage.bytes))
 }
 
-/// Counts the whole block behind `tensor` as model data, until it is freed.
-pub fn mark(tensor: TensorRef<'_>, kind: Kind) {
-    tensor
-        .storage()
-        .and_then(block)
-        .map(|block| block.mark(kind));
+/// Counts the whole block behind `tensor` as model data, until it is freed. Returns false if no
+/// measured allocator holds the block.
+pub fn mark(tensor: TensorRef<'_>, kind: Kind) -> bool {
+    let block = tensor.storage().and_then(block);
+    block.is_some_and(|block| block.mark(kind))
+}
+
+/// Model data on the host that libtorch's allocator doesn't hold, such as weights in a mapped file.
+/// It counts as one of that allocator's blocks until this is dropped.
+#[derive(Debug)]
+pub struct ForeignBlock(Option<Storage>);
+
+impl ForeignBlock {
+    /// Does nothing if no shim is installed.
+    pub fn new(address: u64, bytes: u64, kind: Kind) -> Self {
+        let storage = Storage {
+            device: Device::HOST,
+            address,
+            bytes,
+        };
+        Self(block(storage).map(|block| {
+            Allocator::allocated(Device::HOST, address, bytes);
+            block.mark(kind);
+            storage
+        }))
+    }
+}
+
+impl Drop for ForeignBlock {
+    fn drop(&mut self) {
+        if let Some(storage) = self.0 {
+            Allocator::freed(storage.device, storage.address, storage.bytes);
+        }
+    }
 }
 
 /// Like [`mark`], for the user's own memory of this name.

@@ -69,16 +69,34 @@ fn sample_whole_gpu(ordinal: u32) {
     libtorch::sample_whole_gpu(ordinal);
 }
 
-#[pyfunction]
-fn mark(tensor: &Bound<'_, PyAny>, kind: &str) -> PyResult<()> {
-    let kind = match kind {
+fn kind_named(name: &str) -> Kind {
+    match name {
         "parameters" => Kind::Parameters,
         "gradients" => Kind::Gradients,
         "optimizer" => Kind::Optimizer,
         _ => Kind::Other,
-    };
-    libtorch::mark(libraries::borrow_tensor(tensor)?, kind);
-    Ok(())
+    }
+}
+
+#[pyfunction]
+fn mark(tensor: &Bound<'_, PyAny>, kind: &str) -> PyResult<bool> {
+    let tensor = libraries::borrow_tensor(tensor)?;
+    Ok(libtorch::mark(tensor, kind_named(kind)))
+}
+
+#[pyclass(frozen)]
+struct ForeignBlock(#[expect(dead_code, reason = "it is held")] libtorch::ForeignBlock);
+
+#[pymethods]
+impl ForeignBlock {
+    #[new]
+    fn new(address: u64, bytes: u64, kind: &str) -> Self {
+        Self(libtorch::ForeignBlock::new(
+            address,
+            bytes,
+            kind_named(kind),
+        ))
+    }
 }
 
 #[pyfunction]
@@ -127,8 +145,9 @@ fn describe_tensor(bytes: u64, description: String) {
 mod _native {
     #[pymodule_export]
     use super::{
-        FirstUpdate, describe_tensor, end, expect_gradient, is_active, listen_to_gpus, mark,
-        mark_named, note_gradient, sample_whole_gpu, start, status, tag, warn,
+        FirstUpdate, ForeignBlock, describe_tensor, end, expect_gradient, is_active,
+        listen_to_gpus, mark, mark_named, note_gradient, sample_whole_gpu, start, status, tag,
+        warn,
     };
     #[pymodule_export]
     use crate::libraries::{load_frame_reader, load_shim};

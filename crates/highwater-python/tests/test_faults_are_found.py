@@ -81,3 +81,14 @@ def test_a_refusal_names_its_size_and_layer(train, phase):
     assert (ending["reason"], ending["requested_bytes"]) == ("oom", 4 << 47)
     assert ending["location"] == {"phase": phase, "scope": "blocks.1.act"}
     assert run.device["ooms"] == 1
+
+
+def test_a_line_of_generated_code_is_not_the_users(train, tmp_path):
+    body = """
+        generated = "def call(x): return x.new_empty(1 << 47)"
+        exec(compile(generated, os.environ["TORCHINDUCTOR_CACHE_DIR"] + "/kernel.py", "exec"))
+        model.head.forward = lambda x: call(x)
+        model(x)
+    """
+    run = train(body, code=1, TORCHINDUCTOR_CACHE_DIR=str(tmp_path))
+    assert run.findings("large_block")[0]["source"] == run.line_of("lambda x")

@@ -126,3 +126,29 @@ def test_the_manuals_loop_runs(train):
     run = train(given + sample, via=())
     assert run.status["steps"] == 2
     assert {"loss", "head"} <= set(run.scopes("backward"))
+
+
+def test_a_model_whose_parts_are_called_keeps_its_names(train):
+    run = train("""
+        optimizer = torch.optim.SGD(model.parameters())
+        first = model.blocks[:1]
+        for _ in range(2):
+            model.head(model.blocks[1](first[0](x))).sum().backward()
+            optimizer.step()
+    """)
+    assert set(run.scopes("forward")) == set(run.scopes("backward")) == LAYERS
+
+
+def test_weights_in_a_mapped_file_count_until_they_are_freed(train):
+    run = train("""
+        import highwater
+        model = Model()
+        torch.save(model.state_dict(), "weights.pt")
+        model.load_state_dict(torch.load("weights.pt", mmap=True), assign=True)
+        with torch.no_grad():
+            model(x.cpu())
+        alive = host(highwater.status())["model"]
+        del model
+        tell(alive=alive, freed=host(highwater.status()).get("model", {}))
+    """)
+    assert run.printed == {"alive": {"parameters": WEIGHT_BYTES}, "freed": {}}

@@ -81,3 +81,61 @@ def test_the_wheel_brings_the_report_and_the_exporter(train):
     shown = subprocess.check_output([programs / "highwater-report", "show", *statuses.iterdir()])
     assert b"blocks.0" in shown
     assert b"0.1.0" in subprocess.check_output([programs / "highwater-exporter", "--version"])
+
+
+def test_tracing_export_transforms_and_odd_tensors_work_as_without_it(train):
+    body = """
+        import copy, io
+        block, rows = model.blocks[0], x[:4]
+        forms = [
+            torch.jit.script(block),
+            torch.jit.trace(block, rows),
+            torch.fx.symbolic_trace(block),
+            torch.export.export(block, (rows,)).module(),
+            copy.deepcopy(block),
+            torch.vmap(block),
+            torch.func.grad(lambda rows: block(rows).sum()),
+        ]
+        results = [form(rows).sum().item() for form in forms]
+        copy.deepcopy(block).to("meta")(rows.to("meta")).sum().backward()
+
+        table = nn.Embedding(10, 4, sparse=True, device=DEVICE)
+        optimizer = torch.optim.SparseAdam(table.parameters())
+        table(torch.tensor([1], device=DEVICE)).sum().backward()
+        optimizer.step()
+        torch.save(optimizer, io.BytesIO())
+
+        optimizer = torch.optim.LBFGS(model.parameters(), max_iter=3)
+        def penalized():
+            optimizer.zero_grad()
+            loss = model(rows)
+            (slope,) = torch.autograd.grad(loss, model.head.weight, create_graph=True)
+            (loss + slope.square().sum()).backward()
+            return loss
+        tell(results=results, losses=[optimizer.step(penalized).item() for _ in range(2)])
+    """
+    run = train(body)
+    assert run.printed == train(body, via=()).printed
+    assert run.status["steps"] == 3
+
+
+def test_training_goes_on_after_a_caught_refusal_whose_tensors_are_freed_at_once(train):
+    run = train("""
+        import gc, highwater
+        gc.disable()
+        optimizer = torch.optim.SGD(model.parameters())
+        allocated = lambda: highwater.status()["devices"][0]["allocated"]
+        iterate(model, optimizer, x)
+        optimizer.zero_grad()
+        before = allocated()
+        hook = model.head.register_forward_hook(lambda *_: x.new_empty(1 << 47))
+        try:
+            iterate(model, optimizer, x)
+        except RuntimeError:
+            hook.remove()
+        tell(kept=allocated() - before)
+        iterate(model, optimizer, x)
+    """)
+    assert run.printed["kept"] == 0
+    assert (run.status["steps"], run.status["failed_steps"], run.device["ooms"]) == (2, 1, 1)
+    assert run.status["exit"]["reason"] == "finished"

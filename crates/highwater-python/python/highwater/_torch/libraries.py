@@ -4,6 +4,7 @@ import os
 import site
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import torch
@@ -62,6 +63,13 @@ def load_shim() -> bool:
     return True
 
 
+def generated_code() -> list[str]:
+    """How the file names of the code that Python and torch.compile generate begin."""
+    inductor = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
+    inductor = inductor and os.path.abspath(inductor) + os.sep
+    return ["<frozen", "<eval_with_key>", inductor or f"{tempfile.gettempdir()}/torchinductor_"]
+
+
 def load_frame_reader() -> None:
     paths = sysconfig.get_paths()
     libraries = [
@@ -74,8 +82,7 @@ def load_frame_reader() -> None:
     options = ["-x", "c", "-", "-DNDEBUG", f"-I{paths['include']}", f"-I{paths['platinclude']}"]
     try:
         library = build("frames", (PACKAGE / "frames.c").read_text(), options, sys.version)
-        # Generated code has names such as "<frozen runpy>" and "<eval_with_key>".
-        skipped = ["<frozen", "<eval_with_key>", *(f"{folder}{os.sep}" for folder in libraries)]
+        skipped = [*generated_code(), *(f"{folder}{os.sep}" for folder in libraries)]
         _native.load_frame_reader(library, skipped)
     except Exception as error:
         _native.warn(

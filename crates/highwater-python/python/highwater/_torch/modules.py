@@ -17,6 +17,7 @@ from torch.nn import Module
 from .. import _native
 from .loop import Loop
 from .model_data import ModelData
+from .parents import Parents
 from .shield import leave_failed, never_compiled, shielded
 from .tensors import describe
 
@@ -37,6 +38,7 @@ class Modules:
         self.model_data = model_data
         # By `id`, which is faster than a weak dictionary. An entry goes when its module does.
         self.layers: dict[int, _native.Layer] = {}
+        self.parents = Parents()
         self.compiled: set[int] = set()
         self.trained: weakref.WeakSet[Module] = weakref.WeakSet()
 
@@ -83,7 +85,7 @@ class Modules:
             if next(module.parameters(), None) is None:
                 # This is a loss, or a data loader's transform.
                 return None if loop.step is None else (_native.Layer(type(module).__name__), 0)
-            self.add(module)
+            self.add(self.parents.root_of(module))
         loop.thread = get_ident()
         if module.training:
             self.trained.add(module)
@@ -94,6 +96,7 @@ class Modules:
         return self.layers[id(module)], 0
 
     def install(self) -> None:
+        self.parents.install()
         call_module = Module._call_impl
         layers, compiled, loop, leave = self.layers, self.compiled, self.loop, _native.leave
 

@@ -1,5 +1,6 @@
 """Finds the tensors in a value, and tells the core about them."""
 
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
@@ -9,6 +10,8 @@ from .. import _native
 from .shield import shielded
 
 LEAST_DESCRIBED_BYTES = 1 << 20
+
+_foreign_blocks: dict[int, _native.ForeignBlock] = {}
 
 
 def tensors_in(value: object) -> Iterator[torch.Tensor]:
@@ -29,7 +32,17 @@ def tensors_in(value: object) -> Iterator[torch.Tensor]:
 
 def mark(value: object, kind: Literal["parameters", "gradients", "optimizer", "other"]) -> None:
     for tensor in tensors_in(value):
-        _native.mark(tensor, kind)
+        if not _native.mark(tensor, kind) and tensor.is_cpu and tensor.layout == torch.strided:
+            mark_foreign(tensor.untyped_storage(), kind)
+
+
+def mark_foreign(storage: torch.UntypedStorage, kind: str) -> None:
+    """`from_pretrained` leaves the weights in a mapped file, where no allocator reports them."""
+    # A fake tensor claims to be on the CPU, but its storage doesn't.
+    address = storage.data_ptr() if storage.device.type == "cpu" and storage.nbytes() else 0
+    if address and address not in _foreign_blocks:
+        _foreign_blocks[address] = _native.ForeignBlock(address, storage.nbytes(), kind)
+        weakref.finalize(storage, _foreign_blocks.pop, address).atexit = False
 
 
 def mark_weight(weight: torch.Tensor) -> None:
