@@ -1,6 +1,6 @@
 //! `outlier_step`: one step peaks far above the usual.
 
-use super::evidence::Evidence;
+use super::evidence::{Evidence, FLOOR};
 use crate::accounting::step_peaks::StepPeak;
 use crate::accounting::tags::Tags;
 use highwater_status::text::size;
