@@ -24,8 +24,14 @@ from torch.distributed._tools.mem_tracker import MemTracker
 
 ROUNDS = 5
 STEPS = 4
-PROCESS_ROUNDS = 14
 PROCESSES = 3
+# What the processes are asked to time, in which unit, and how often. On the smaller batch the host
+# can set the pace, and on the larger one the GPU does.
+QUESTIONS = [
+    ("step of 4x256", "ms", 10),
+    ("step of 8x256", "ms", 4),
+    ("module", "us", 3),
+]
 Way = Callable[[], contextlib.AbstractContextManager[None]]
 
 
@@ -124,10 +130,14 @@ def microseconds_for_each_module() -> float:
 def serve() -> None:
     """Answers each line of standard input with a timing."""
     trainer = Trainer()
-    for line in sys.stdin:
-        is_step = line == "step\n"
-        timing = trainer.milliseconds() if is_step else microseconds_for_each_module()
-        print(timing, flush=True)
+    tokens = trainer.tokens
+    batches = {"step of 4x256": tokens, "step of 8x256": tokens.repeat(2, 1)}
+    for question in map(str.strip, sys.stdin):
+        if question in batches:
+            trainer.tokens = batches[question]
+            print(trainer.milliseconds(), flush=True)
+        else:
+            print(microseconds_for_each_module(), flush=True)
 
 
 def ask(process: subprocess.Popen[str], what: str) -> float:
@@ -144,7 +154,7 @@ def compare_highwater() -> None:
             for _ in range(PROCESSES)
             for name, launcher in launchers.items()
         ]
-        for what, unit, rounds in ("step", "ms", PROCESS_ROUNDS), ("module", "us", 5):
+        for what, unit, rounds in QUESTIONS:
             timings = [
                 [ask(each, what) for _, each in processes] for _ in range(rounds)
             ]

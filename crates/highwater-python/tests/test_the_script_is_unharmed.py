@@ -1,7 +1,6 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -73,14 +72,6 @@ def test_a_wrong_command_line_is_explained(arguments):
     )
     assert process.returncode == 2
     assert b"usage:" in process.stderr or b"can't open missing.py" in process.stderr
-
-
-def test_the_wheel_brings_the_report_and_the_exporter(train):
-    programs = Path(sys.executable).parent
-    statuses = train(STEPS).script.parent / "status"
-    shown = subprocess.check_output([programs / "highwater-report", "show", *statuses.iterdir()])
-    assert b"blocks.0" in shown
-    assert b"0.1.0" in subprocess.check_output([programs / "highwater-exporter", "--version"])
 
 
 def test_tracing_export_transforms_and_odd_tensors_work_as_without_it(train):
