@@ -38,6 +38,9 @@ pub(crate) struct Job {
     handle: Weak<dyn Any + Send + Sync>,
 }
 
+// `dyn Any` hides that the handle is unwind safe, which users' `catch_unwind` closures rely on.
+impl std::panic::RefUnwindSafe for Job {}
+
 impl Job {
     /// A job that measures nothing until it [begins](Self::begin).
     pub fn new(
