@@ -109,6 +109,7 @@ macro_rules! updates {
 
 atomics!(
     AtomicI64(i64),
+    AtomicU8(u8),
     AtomicU32(u32),
     AtomicU64(u64),
     AtomicUsize(usize)

@@ -100,13 +100,13 @@ fn no_address_is_lost() {
         (1..).filter(is_first).nth(nth).unwrap() as usize
     }
     let set = Arc::new(AddressSet::<2>::new());
-    assert!((0..6).all(|nth| set.insert(address(nth))));
-    let other = on_thread(&set, |set| set.insert(address(6)) && set.remove(address(6)));
-    assert!(set.insert(address(7)));
+    assert!((0..7).all(|nth| set.insert(address(nth))));
+    let other = on_thread(&set, |set| set.insert(address(7)) && set.remove(address(7)));
+    assert!(set.insert(address(8)));
     assert!(other.join().unwrap(), "lost the other thread's address");
-    assert!(set.remove(address(7)), "lost this thread's address");
-    assert!(!set.remove(address(6)) && !set.remove(address(7)));
-    assert!((0..6).all(|nth| set.remove(address(nth))));
+    assert!(set.remove(address(8)), "lost this thread's address");
+    assert!(!set.remove(address(7)) && !set.remove(address(8)));
+    assert!((0..7).all(|nth| set.remove(address(nth))));
 }
 
 /// A GPU is found, and becomes the main device, while a scope reads the list.

@@ -4,86 +4,85 @@
 //! in the set twice. And only the thread that frees the block removes it.
 
 #[cfg(model_check)]
-use highwater_models::AtomicUsize;
-#[cfg(not(model_check))]
-use std::sync::atomic::AtomicUsize;
+use highwater_models::{AtomicU8, AtomicUsize};
 use std::sync::atomic::Ordering::Relaxed;
+#[cfg(not(model_check))]
+use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 const VACANT: usize = 0;
 /// How many neighbouring buckets an address may go to.
-const REACH: usize = 4;
+const REACH: usize = 2;
 
 /// One cache line.
 #[derive(Default)]
 #[repr(align(64))]
-struct Bucket {
-    addresses: [AtomicUsize; 7],
-    /// How many addresses found this bucket full and went on to a later one.
-    overflow: AtomicUsize,
-}
+struct Bucket([AtomicUsize; 8]);
 
-/// Holds up to seven addresses for each bucket. It is all zeros at first, so a `static` one takes
+/// Holds up to eight addresses for each bucket. It is all zeros at first, so a `static` one takes
 /// memory only where it is used.
-pub(crate) struct AddressSet<const BUCKETS: usize>([Bucket; BUCKETS]);
+pub(crate) struct AddressSet<const BUCKETS: usize> {
+    /// For each bucket, how many addresses have it as their first choice. Every free asks the set,
+    /// and most are answered from these bytes, which stay in the processor's cache.
+    counts: [AtomicU8; BUCKETS],
+    buckets: [Bucket; BUCKETS],
+}
 
 impl<const BUCKETS: usize> AddressSet<BUCKETS> {
     /// The model checker's atomics can't be constants.
     #[cfg(model_check)]
     pub fn new() -> Self {
-        Self(std::array::from_fn(|_| Bucket::default()))
+        Self {
+            counts: std::array::from_fn(|_| AtomicU8::default()),
+            buckets: std::array::from_fn(|_| Bucket::default()),
+        }
     }
 
     #[cfg(not(model_check))]
     pub const fn new() -> Self {
-        Self(
-            [const {
-                Bucket {
-                    addresses: [const { AtomicUsize::new(VACANT) }; 7],
-                    overflow: AtomicUsize::new(0),
-                }
-            }; BUCKETS],
-        )
+        Self {
+            counts: [const { AtomicU8::new(0) }; BUCKETS],
+            buckets: [const { Bucket([const { AtomicUsize::new(VACANT) }; 8]) }; BUCKETS],
+        }
     }
 
     #[inline]
-    fn bucket(&self, address: usize, distance: usize) -> &Bucket {
-        let hash = (address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-        &self.0[(hash as usize + distance) % BUCKETS]
+    fn first_choice(address: usize) -> usize {
+        ((address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % BUCKETS
+    }
+
+    /// The slots that an address with this first choice may take.
+    fn slots(&self, first: usize) -> impl Iterator<Item = &AtomicUsize> {
+        (first..first + REACH).flat_map(|index| &self.buckets[index % BUCKETS].0)
     }
 
     /// Returns false if there is no room for `address`.
     pub fn insert(&self, address: usize) -> bool {
-        let claim = |slot: &AtomicUsize| {
+        let first = Self::first_choice(address);
+        let has_room = self.slots(first).any(|slot| {
             slot.load(Relaxed) == VACANT
                 && (slot.compare_exchange(VACANT, address, Relaxed, Relaxed)).is_ok()
-        };
-        let has_room =
-            |&distance: &usize| self.bucket(address, distance).addresses.iter().any(claim);
-        let distance = (0..REACH).find(has_room);
-        for passed in 0..distance.unwrap_or(0) {
-            self.bucket(address, passed).overflow.fetch_add(1, Relaxed);
+        });
+        if has_room {
+            self.counts[first].fetch_add(1, Relaxed);
         }
-        distance.is_some()
+        has_room
     }
 
     /// Returns whether `address` was in the set.
     #[inline]
     pub fn remove(&self, address: usize) -> bool {
-        for distance in 0..REACH {
-            let bucket = self.bucket(address, distance);
-            let mut slots = bucket.addresses.iter();
-            if let Some(slot) = slots.find(|slot| slot.load(Relaxed) == address) {
-                slot.store(VACANT, Relaxed);
-                for passed in 0..distance {
-                    self.bucket(address, passed).overflow.fetch_sub(1, Relaxed);
-                }
-                return true;
-            }
-            if bucket.overflow.load(Relaxed) == 0 {
-                break;
-            }
+        let first = Self::first_choice(address);
+        self.counts[first].load(Relaxed) > 0 && self.search_and_remove(first, address)
+    }
+
+    #[inline(never)]
+    fn search_and_remove(&self, first: usize, address: usize) -> bool {
+        let found = self.slots(first).find(|slot| slot.load(Relaxed) == address);
+        if let Some(slot) = found {
+            slot.store(VACANT, Relaxed);
+            self.counts[first].fetch_sub(1, Relaxed);
         }
-        false
+        found.is_some()
     }
 }
 
@@ -99,7 +98,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut refused = 0;
         for _ in 0..100_000 {
-            let address = random.usize(1..120) * 16;
+            let address = random.usize(1..140) * 16;
             let was_there = plain.remove(&address);
             assert_eq!(set.remove(address), was_there);
             if !was_there && set.insert(address) {
