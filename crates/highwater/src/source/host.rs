@@ -102,6 +102,13 @@ pub(crate) fn available() -> Option<u64> {
         .min()
 }
 
+/// rustix reads this from the kernel's auxiliary vector, which crashes under Valgrind.
+#[allow(unsafe_code)]
+pub(super) fn page_size() -> usize {
+    // SAFETY: the call has no precondition.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

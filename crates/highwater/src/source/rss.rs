@@ -32,7 +32,7 @@ impl Probe for Resident {
             .split(' ')
             .nth(1)
             .unwrap_or_default();
-        let reading = Reading::new(pages.parse::<u64>()? * rustix::param::page_size() as u64);
+        let reading = Reading::new(pages.parse::<u64>()? * super::host::page_size() as u64);
         // The kernel's mark can't be reset without harm to others, but a new record is our peak.
         let before = std::mem::replace(&mut self.most_ever, most_ever());
         Ok(if self.most_ever > before {

@@ -105,7 +105,7 @@ impl Import {
     /// `replacement` must be a function that can stand in for this one, and `object` must be the
     /// one that this import was found in.
     pub unsafe fn redirect(&self, object: &LoadedObject, replacement: usize) -> io::Result<()> {
-        let page_size = rustix::param::page_size();
+        let page_size = crate::source::host::page_size();
         let page_of = |address: usize| address - address % page_size;
         for &entry in &self.entries {
             let page = page_of(entry);
