@@ -38,7 +38,9 @@ pub fn three_rare_jumps_are_a_leak() {
     let [leak] = &faulty.device().findings[..] else {
         panic!("the leak isn't the only finding");
     };
-    assert_eq!((leak.kind, leak.bytes), (Leak, 24 * MIB));
+    // On a GPU, the 16 bytes of the batch that is alive count too.
+    assert_eq!((leak.kind, leak.bytes >> 10), (Leak, 24 << 10));
+    assert!(leak.text.contains("8.00 MiB every"), "{leak:?}");
     faulty.assert_source(leak, "samples.push");
     assert_eq!(cured.finding(Leak), None);
 }

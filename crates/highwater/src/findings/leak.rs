@@ -150,10 +150,7 @@ fn source(evidence: &Evidence<'_>, suspect: &Suspect) -> Option<String> {
 fn finding(evidence: &Evidence<'_>, sum: &Suspect, sites: &[Suspect]) -> Finding {
     let (course, source) = (&sum.course, source(evidence, sum));
     let rate = match course.jump_gap() {
-        Some(gap) => format!(
-            "{} every {gap} steps",
-            size(sum.bytes / course.dates.records)
-        ),
+        Some(gap) => format!("{} every {gap} steps", size(course.jump_of(sum.bytes))),
         None => format!("{} a step", size(sum.bytes_per_step)),
     };
     let place = match (sum.site, sites.len()) {

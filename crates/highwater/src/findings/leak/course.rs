@@ -88,6 +88,13 @@ impl Course {
         self.bytes.later_gain() / self.bytes.span().max(1)
     }
 
+    /// The size of one jump, if `bytes` have been gained. The first record may be a small block that
+    /// stays from the first step on, which is no jump.
+    pub fn jump_of(&self, bytes: u64) -> u64 {
+        let is_first_small = self.bytes.first.rise < usual_rise(&self.bytes) / 4;
+        bytes / (self.dates.records - u64::from(is_first_small)).max(1)
+    }
+
     /// The average number of steps between jumps, unless the growth is steady.
     pub fn jump_gap(&self) -> Option<u64> {
         let gap = self.dates.span() / self.dates.records.saturating_sub(1).max(1);

@@ -255,3 +255,14 @@ fn resident_memory_leaks_only_beyond_doubt() {
         assert_eq!(run.verdict().0.len(), usize::from(is_leak));
     }
 }
+
+#[test]
+fn a_small_block_from_the_first_step_is_no_jump() {
+    let mut run = Run::new();
+    run.step(|run| run.allocate_at(16, "batch.rs:1"));
+    for step in 1..=300 {
+        run.step(|run| (step % 100 == 0).then(|| run.allocate_at(8 * MIB, "save.rs:1")));
+    }
+    let leak = run.finding(Leak).unwrap();
+    assert!(leak.text.contains("8.00 MiB every 100 steps"), "{leak:?}");
+}
