@@ -115,9 +115,15 @@ fn a_plain_backward_gets_a_warning() {
     assert_eq!(job.problems(), ["backward_unhooked"]);
 }
 
+/// A backtrace would leave its symbols on the heap that the other tests measure.
 #[test]
 fn a_panic_fails_one_step_and_no_more() {
-    let (_turn, job) = (turn(), Job::start());
+    let output = in_child(panic_and_go_on);
+    assert!(output.status.success(), "{output:?}");
+}
+
+fn panic_and_go_on() {
+    let job = Job::start();
     let model = hw::track(Net::new(&flex()));
     let misshapen =
         || hw::step(|| hw::scope("all", || model.forward(Tensor::ones([2, 3], &flex()))));
