@@ -118,6 +118,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         turns.push(times.map(|time| time.as_secs_f64()));
     }
+    // This gives the driver back the pages that cubecl has given up, so that the reserve is all it holds.
+    device.flush()?;
     let ((), end) = timed(&device, || tracker.finish());
     print_times(&turns, (start + end).as_secs_f64());
     print_figures(&tracker);

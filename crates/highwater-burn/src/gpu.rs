@@ -6,7 +6,10 @@ mod probe;
 mod queue;
 
 use crate::error::StepError;
-use burn::backend::{BackendTensor, Cube, DispatchDevice, DispatchTensor, DispatchTensorKind};
+use burn::backend::tensor::FloatTensor;
+use burn::backend::{
+    BackendTensor, Cube, DispatchDevice, DispatchTensor, DispatchTensorKind, TensorMetadata,
+};
 use burn_cubecl::CubeDevice;
 use burn_fusion::stream::StreamId;
 use gauge::{Gauge, Position};
@@ -69,21 +72,36 @@ impl Gpu {
         survive(|| Cube::in_order(&self.device, || self.gauge.cut(|_| true)));
     }
 
-    /// Launches the operations that wait. That is only for places that no kernel would span.
-    pub fn drain(&self) {
-        survive(|| Cube::drain(&self.device));
+    /// Like [`read`](Self::read), after the operations that wait have been launched. That is only for
+    /// places that no kernel would span.
+    ///
+    /// It returns the error of any work that those of `witnesses` on this device depend on, and doesn't
+    /// wait for the GPU. Each witness takes a trip to another thread, and all the rest takes one.
+    pub fn finish(&'static self, witnesses: &[DispatchTensor]) -> Result<(), StepError> {
+        let own =
+            (witnesses.iter().filter_map(primitive_of)).filter(|it| it.device() == self.device);
+        let witnesses: Vec<_> = own.filter_map(|it| survive(|| Cube::resolve(it))).collect();
+        let on_device_thread = move || {
+            let outcome = self
+                .gauge
+                .client
+                .check(witnesses.iter().map(|it| &it.handle));
+            drop(witnesses);
+            self.gauge.cut(|_| true);
+            outcome.map_err(|error| StepError(cause_first(&error.to_string())))
+        };
+        let ask = || self.gauge.client.exclusive(on_device_thread).ok();
+        let outcome = survive(|| Cube::drained(&self.device, ask)?);
+        outcome.flatten().unwrap_or(Ok(()))
     }
 
     /// Asks for a cut in the figures when the operations so far have run.
     pub fn add_border(&self) {
-        let (stream, tensor) = (StreamId::current(), Cube::next_tensor(&self.device));
-        self.gauge.add_border(Position {
-            stream,
-            tensor: tensor.unwrap_or(0),
-        });
-        match tensor {
-            Some(_) => _ = survive(|| Cube::in_order(&self.device, || ())),
-            None => self.read(),
+        let (stream, next) = (StreamId::current(), Cube::next_tensor(&self.device));
+        let tensor = next.unwrap_or(0);
+        self.gauge.add_border(Position { stream, tensor });
+        if next.is_none() {
+            self.read();
         }
     }
 
@@ -102,27 +120,16 @@ impl Gpu {
     }
 }
 
-/// The error of any work that these tensors depend on. It launches what waits to be fused, but
-/// doesn't wait for the GPU.
-pub(crate) fn check(tensors: Vec<DispatchTensor>) -> Result<(), StepError> {
-    let resolve = |tensor: DispatchTensor| {
-        let tensor = match tensor.kind {
-            DispatchTensorKind::Autodiff(inner) => *inner,
-            plain => plain,
-        };
-        let tensor = match tensor {
-            DispatchTensorKind::Cube(BackendTensor::Autodiff(it)) => it.into_primitive(),
-            DispatchTensorKind::Cube(BackendTensor::Float(it)) => it,
-            _ => return None,
-        };
-        survive(|| Cube::resolve(tensor))
+fn primitive_of(tensor: &DispatchTensor) -> Option<FloatTensor<Cube>> {
+    let kind = match &tensor.kind {
+        DispatchTensorKind::Autodiff(inner) => inner,
+        plain => plain,
     };
-    for tensor in tensors.into_iter().filter_map(resolve) {
-        if let Some(Err(error)) = survive(|| tensor.client.check([&tensor.handle])) {
-            return Err(StepError(cause_first(&error.to_string())));
-        }
+    match kind {
+        DispatchTensorKind::Cube(BackendTensor::Autodiff(it)) => Some(it.primitive().clone()),
+        DispatchTensorKind::Cube(BackendTensor::Float(it)) => Some(it.clone()),
+        _ => None,
     }
-    Ok(())
 }
 
 /// If a device's thread has died, the trainer's own next operation should be the one to say so.

@@ -3,7 +3,7 @@
 use crate::booking::Booking;
 use crate::device::Memory;
 use crate::error::StepError;
-use crate::gpu::{self, Gpu};
+use crate::gpu::Gpu;
 use crate::graph::Graph;
 use crate::layers::{Layers, OpenScopes, Path};
 use crate::primitive::Extent;
@@ -195,6 +195,10 @@ impl Session {
     /// Brings the probes and the scopes up to date, as a phase's boundary needs.
     pub fn settle(&mut self, reach: Reach) {
         self.watch.each(reach, Gpu::read);
+        self.show(reach);
+    }
+
+    fn show(&mut self, reach: Reach) {
         self.catch_up();
         self.waiting.clear();
         self.watch.each(reach, Gpu::show_all);
@@ -202,8 +206,8 @@ impl Session {
 
     /// Like [`settle`](Self::settle), after the operations that wait to be fused.
     pub fn settle_fully(&mut self, reach: Reach) {
-        self.watch.each(reach, Gpu::drain);
-        self.settle(reach);
+        let _ = self.watch.finish(reach, &[]);
+        self.show(reach);
     }
 
     fn go_to(&mut self, path: Path) {
@@ -282,12 +286,13 @@ impl Session {
     }
 
     fn end(mut self) -> Result<(), StepError> {
-        let witnesses = std::mem::take(&mut self.witnesses);
         self.timeline = Timeline::default();
-        let outcome = gpu::check(witnesses);
-        match self.watch.is_nested() {
-            true => self.settle(Reach::Observed),
-            false => self.settle_fully(Reach::All),
+        let mut outcome = Ok(());
+        if self.watch.is_nested() {
+            self.settle(Reach::Observed);
+        } else {
+            outcome = self.watch.finish(Reach::All, &self.witnesses);
+            self.show(Reach::All);
         }
         self.switch_to(None);
         if self.is_step() && self.has_layers && self.backward_passes == 0 && outcome.is_ok() {

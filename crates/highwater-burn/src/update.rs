@@ -70,6 +70,8 @@ impl<'a> Update<'a> {
             if session.watch.has_gpu() {
                 let mut witnesses = Witnesses::new(self.gradients.is_some());
                 model.visit(&mut witnesses);
+                // The weights depend on all that the loss does.
+                session.witnesses.retain(|_| witnesses.takes_all);
                 session.witnesses.extend(witnesses.tensors);
             }
         });
@@ -163,8 +165,7 @@ impl EachWeight for Rehearse<'_> {
 }
 
 /// The new weights that are checked for an error. Each check is a trip to the device's thread, so a
-/// usual step checks only the first weight, which depends on the whole backward pass, and the largest.
-/// Any other error shows in the next step's loss.
+/// usual step checks only the largest. An error that spoils only others reaches it in the next step.
 struct Witnesses {
     takes_all: bool,
     tensors: Vec<DispatchTensor>,
@@ -191,7 +192,7 @@ impl ModuleVisitor for Witnesses {
             if elements <= self.largest {
                 return;
             }
-            self.tensors.truncate(1);
+            self.tensors.clear();
         }
         self.largest = elements;
         self.tensors.push(weight.base().into_dispatch());

@@ -1,7 +1,9 @@
 //! The devices of one step or evaluation, and how closely each is looked at.
 
 use crate::device::Memory;
+use crate::error::StepError;
 use crate::gpu::{Gpu, Observing};
+use burn::backend::DispatchTensor;
 use highwater::DeviceId;
 use highwater::adapter::Observation;
 
@@ -64,6 +66,12 @@ impl Watch {
 
     pub fn each(&self, reach: Reach, work: fn(&'static Gpu)) {
         self.gpus(reach).for_each(work);
+    }
+
+    /// Finishes the GPUs, and returns the first error that a witness holds.
+    pub fn finish(&self, reach: Reach, witnesses: &[DispatchTensor]) -> Result<(), StepError> {
+        let outcomes: Vec<_> = self.gpus(reach).map(|gpu| gpu.finish(witnesses)).collect();
+        outcomes.into_iter().collect()
     }
 
     /// Whether all observed GPUs have come to the oldest border that waits.

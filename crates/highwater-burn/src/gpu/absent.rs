@@ -24,7 +24,7 @@ impl Gpu {
         match *self {}
     }
 
-    pub fn drain(&self) {
+    pub fn finish(&self, _: &[DispatchTensor]) -> Result<(), StepError> {
         match *self {}
     }
 
@@ -43,8 +43,4 @@ impl Gpu {
     pub fn show_all(&self) {
         match *self {}
     }
-}
-
-pub(crate) fn check(_: Vec<DispatchTensor>) -> Result<(), StepError> {
-    Ok(())
 }

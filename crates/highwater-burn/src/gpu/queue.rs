@@ -9,8 +9,11 @@ pub(super) trait Queue: Backend {
     /// Runs `work` once the operations so far have been launched, or set aside to be fused.
     fn in_order(device: &Self::Device, work: impl FnOnce() + Send);
 
-    /// Launches the operations that were set aside.
-    fn drain(device: &Self::Device);
+    /// Runs `work` once all operations so far have been launched.
+    fn drained<T: Send + 'static>(
+        device: &Self::Device,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T>;
 
     /// A number below those of all later tensors, if operations can be set aside.
     fn next_tensor(device: &Self::Device) -> Option<u64>;
@@ -23,7 +26,9 @@ impl Queue for CubeBackend {
         work();
     }
 
-    fn drain(_: &Self::Device) {}
+    fn drained<T>(_: &Self::Device, work: impl FnOnce() -> T) -> Option<T> {
+        Some(work())
+    }
 
     fn next_tensor(_: &Self::Device) -> Option<u64> {
         None
@@ -39,8 +44,11 @@ impl<B: FusionBackend + Queue> Queue for Fusion<B> {
         let _ = get_client::<B>(device).run(work);
     }
 
-    fn drain(device: &Self::Device) {
-        let _ = get_client::<B>(device).try_sync(|| ());
+    fn drained<T: Send + 'static>(
+        device: &Self::Device,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        get_client::<B>(device).try_sync(work).ok()
     }
 
     fn next_tensor(device: &Self::Device) -> Option<u64> {

@@ -10,10 +10,13 @@ use highwater_burn::{self as hw, Tracked};
 const ROWS: usize = 1536;
 
 pub fn assert_a_leak_is_found(device: &Device) -> Job {
-    let job = Job::on(device);
+    let healthy = Job::on(device);
     let mut optimizer = SgdConfig::new().init();
     let mut model = train(hw::track(Net::new(device)), &mut optimizer, [8; 10]);
-    assert!(!job.has(Leak));
+    assert!(!healthy.has(Leak));
+    drop(healthy);
+
+    let job = Job::on(device);
     let mut kept = Vec::with_capacity(25);
     for _ in 0..25 {
         let step = || {

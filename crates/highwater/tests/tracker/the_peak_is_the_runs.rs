@@ -293,3 +293,16 @@ fn a_peak_in_an_evaluation_that_fails_keeps_its_rows() {
     assert_eq!(names(&worst(&tracker).scopes), ["generate"]);
     assert_eq!(main_device(&tracker).scopes, []);
 }
+
+#[test]
+fn of_equal_peaks_the_one_with_more_known_model_data_is_kept() {
+    let (fake, tracker) = tracked();
+    let _attached = tracker.attach();
+    fake.allocate(100).unwrap();
+    highwater::step(|| fake.spike(50)).unwrap();
+    let mut state = ModelData::new(GPU, Kind::Optimizer);
+    state.add(100);
+    (0..2).for_each(|_| highwater::step(|| fake.spike(50)).unwrap());
+    let worst = main_device(&tracker).worst.unwrap();
+    assert_eq!((worst.step, worst.model.total()), (Some(1), 100));
+}

@@ -17,7 +17,10 @@ impl Account {
 
     /// The running stretch's peak, if it is higher than all before it.
     pub(super) fn worst_of_stretch(&self) -> Option<Snapshot> {
-        let is_highest = self.history.worst_bytes() < Some(self.stretch.peaks.peak.allocated);
+        // Of equal peaks, a later one is better if more of it is known to be model data.
+        let rank = |level: &Level| (level.allocated, level.capped_model().total());
+        let worst = self.history.worst.as_ref().map(|worst| rank(&worst.level));
+        let is_highest = worst < Some(rank(&self.stretch.peaks.peak));
         (is_highest && self.has_seen_stretch()).then(|| self.peak_of_stretch())
     }
 
