@@ -156,4 +156,17 @@ gpu_tests! {
         assert_eq!((exit.reason, exit.step), (ExitReason::OutOfMemory, Some(0)));
         assert_eq!((exit.requested_bytes, job.device().ooms), (Some(TOO_MUCH), 1));
     }
+
+    #[cfg(feature = "train")]
+    fn workers_are_observed_side_by_side() {
+        use crate::learner_is_measured::{learner, training};
+        use burn::train::{ExecutionStrategy, MultiDeviceOptim};
+        let (job, folder) = (Job::on(&gpu().0), tempfile::tempdir().unwrap());
+        let strategy = ExecutionStrategy::multi(vec![gpu().0; 2], MultiDeviceOptim::OptimMainDevice);
+        let training = training(folder.path()).with_training_strategy(strategy.into());
+        assert!(hw::launch(training, learner(Net::new(&gpu().0))).error.is_none());
+        assert_eq!((job.tracker.status().steps, job.problems()), (6, vec!["several_devices".into()]));
+        let worst = job.device().worst.unwrap();
+        assert!(worst.scopes.iter().any(|row| row.scope == "blocks.2.up"));
+    }
 }
