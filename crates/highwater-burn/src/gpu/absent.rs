@@ -5,7 +5,7 @@ use burn::backend::{DispatchDevice, DispatchTensor};
 use highwater::DeviceId;
 
 pub(crate) enum Gpu {}
-pub(crate) enum Observing {}
+pub(crate) struct Observing;
 
 impl Gpu {
     pub fn of(_: &DispatchDevice) -> Option<&'static Self> {
