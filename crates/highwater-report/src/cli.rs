@@ -131,7 +131,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             let input = subject.open()?;
             let found_in = input.folder.as_deref().filter(|_| subject.file.is_none());
             let found_in = found_in.map(input::label);
-            let run = load(input, subject.step, subject.device)?;
+            let run = load(input, subject.step, subject.device)?.with_all_leaks();
             output::print(|out| match json {
                 true => output::json(out, "highwater-summary", &run.summary),
                 false => show::write(out, &run, found_in.as_deref(), top),
@@ -140,7 +140,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Html { subject, output } => {
             let input = subject.open()?;
             output::ensure_spares(&output, &input)?;
-            let page = html::page(&load(input, subject.step, subject.device)?);
+            let page = html::page(&load(input, subject.step, subject.device)?.with_all_leaks());
             output::save(&output, |out| Ok(out.write_all(page.as_bytes())?))?;
         }
         Command::Perfetto { file, output } => {

@@ -2,9 +2,10 @@
 
 use super::nesting::Names;
 use super::picture::Picture;
-use crate::summary::{Position, ScopeRow, Source, Summary, Tables};
+use crate::summary::{Finding, Position, ScopeRow, Source, Summary, Tables};
 use crate::text::date;
 use highwater_status::{ChunkStatus, Phase, PhasePeak, Status};
+use std::cmp::Reverse;
 
 #[derive(Default)]
 pub struct Run {
@@ -50,6 +51,23 @@ impl HighestRows {
 }
 
 impl Run {
+    /// Adds the other devices' leaks to the findings. A leak on the host ends a GPU's job too.
+    pub fn with_all_leaks(mut self) -> Self {
+        let findings = &mut self.summary.findings;
+        for other in &self.other_devices {
+            let Some(device) = &other.device else {
+                continue;
+            };
+            let leaks = other.findings.iter().filter(|finding| finding.is_leak());
+            findings.extend(leaks.map(|leak| Finding {
+                text: format!("On {}: {}", device.name, leak.text),
+                ..leak.clone()
+            }));
+        }
+        findings.sort_by_key(|finding| Reverse(finding.bytes));
+        self
+    }
+
     /// How the job ended, or why the file can't tell.
     pub fn ending(&self) -> String {
         let written = self.summary.written_at.and_then(date);

@@ -25,6 +25,12 @@ fn a_leak_on_another_device_comes_first_too() {
     let shown = print("show", &status.to_json());
     assert!(shown.starts_with("Leak    On cpu: +2.00 MiB"), "{shown}");
     assert!(!shown.contains("The loss is still alive"), "{shown}");
+    let findings = &json("show --json", &status.to_json())["findings"];
+    assert_eq!(findings[0]["kind"], "leak");
+    assert_has(
+        &print("html -o -", &status.to_json()),
+        &["On cpu: +2.00 MiB"],
+    );
 }
 
 #[test]

@@ -17,8 +17,6 @@ pub fn lines(run: &Run, found_in: Option<&str>) -> Vec<Line> {
         lines.extend(failure("Ended", exit, summary.fatal_failure()));
     }
     let (leaks, others): (Vec<_>, Vec<_>) = summary.findings.iter().partition(|it| it.is_leak());
-    let elsewhere: Vec<_> = run.other_devices.iter().flat_map(leaks_on).collect();
-    let leaks: Vec<_> = leaks.into_iter().chain(&elsewhere).collect();
     lines.extend(findings("Leak", &leaks));
     match &summary.peak {
         Some(peak) => {
@@ -108,19 +106,6 @@ fn findings(label: &'static str, findings: &[&Finding]) -> Vec<Line> {
         lines.push((label, format!("--json has {more} too.")));
     }
     lines
-}
-
-/// Another device's leaks, which name it. A leak on the host ends a GPU's job just as well.
-fn leaks_on(summary: &Summary) -> Vec<Finding> {
-    let Some(device) = &summary.device else {
-        return Vec::new();
-    };
-    let leaks = summary.findings.iter().filter(|it| it.is_leak());
-    let with_device = |leak: &Finding| Finding {
-        text: format!("On {}: {}", device.name, leak.text),
-        ..leak.clone()
-    };
-    leaks.map(with_device).collect()
 }
 
 fn other_device(summary: &Summary) -> Option<Line> {
