@@ -15,8 +15,11 @@ use std::{fs, io};
 static ALLOCATOR: CountingAllocator = CountingAllocator::new();
 
 const STEPS: u64 = 1_000_000;
-const READINGS: u64 = 10;
-/// The most that may be added after the first reading. Half a byte a step would show.
+/// The allocator's table of Highwater's own blocks has a fixed size of 2 MiB, and its pages become
+/// resident one by one. These steps come first, so that most of them have.
+const WARM_UP: u64 = 1_000_000;
+const READ_EVERY: u64 = 200_000;
+/// The most that may be added after the warm-up. Half a byte a step would show.
 const ALLOWED_GROWTH: u64 = 512 << 10;
 
 /// The resident memory that no file backs.
@@ -43,7 +46,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let _attached = tracker.attach();
     let (mut random, mut replay) = (fastrand::Rng::with_seed(1), VecDeque::new());
     let mut readings = Vec::new();
-    for step in 1..=STEPS {
+    for step in 1..=WARM_UP + STEPS {
         let batch = block(&mut random)?;
         highwater::step(|| {
             highwater::tag("bytes", batch.capacity());
@@ -52,13 +55,13 @@ fn main() -> Result<(), Box<dyn Error>> {
             replay.drain(..replay.len().saturating_sub(100));
             io::Result::Ok(())
         })?;
-        if step % (STEPS / READINGS) == 0 {
-            readings.push(anonymous_bytes()?);
+        if step % READ_EVERY == 0 {
+            readings.extend((step >= WARM_UP).then_some(anonymous_bytes()?));
             println!("after {step:>9} steps: {}", size(anonymous_bytes()?));
         }
     }
     let growth = readings[readings.len() - 1].saturating_sub(readings[0]);
-    println!("growth after the first reading: {}", size(growth));
+    println!("growth after the warm-up: {}", size(growth));
     assert!(growth <= ALLOWED_GROWTH);
     assert_eq!(tracker.status().devices[0].findings, []);
     Ok(())
