@@ -31,6 +31,11 @@ pub fn a_growing_cache_leaks_until_it_has_a_name() {
     faulty.assert_rate(&leak);
     let named = &cured.device().worst.as_ref().unwrap().named;
     assert_eq!(named[0].name, "feature cache");
+    // By then the cache is larger than the activations, and it outlives the optimizer's step.
+    assert_eq!(
+        Run::new("growing-cache", 64, false).finding(GraphKept),
+        None
+    );
 }
 
 pub fn three_rare_jumps_are_a_leak() {

@@ -2,6 +2,7 @@
 
 use super::cures::Cures;
 use super::evidence::{Evidence, FLOOR};
+use super::leak;
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Origin, Phase, build};
 
@@ -20,9 +21,11 @@ fn promise(evidence: &Evidence<'_>, cure: &str, saving: Option<u64>) -> String {
 
 pub(super) fn in_optimizer(evidence: &Evidence<'_>) -> Option<Finding> {
     let kept = evidence.kept_through_optimizer(Origin::Forward)?;
+    // A growing cache is made anew in each forward pass. It is a leak, and no graph.
+    let cached = leak::bytes_of_growing_caches(evidence, Phase::Forward);
     // The batch and the model's outputs usually stay, and are a small part of all activations.
     let activations = evidence.phase(Phase::Forward)?.at_end[Origin::Forward];
-    if kept <= activations / 2 {
+    if kept.saturating_sub(cached) <= activations.saturating_sub(cached) / 2 {
         return None;
     }
     let saving = evidence.saving(|phase, visit| match phase {

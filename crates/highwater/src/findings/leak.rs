@@ -136,6 +136,17 @@ fn from_baseline(
     is_certain.then(|| Suspect::new(site, course))
 }
 
+/// The bytes of the caches that `phase` copies into ever larger blocks.
+pub(super) fn bytes_of_growing_caches(evidence: &Evidence<'_>, phase: Phase) -> u64 {
+    let sites = evidence.summary.grown_sites.iter();
+    sites
+        .filter(|growth| growth.site.position().phase == phase)
+        .filter_map(Course::of_site)
+        .filter(|course| course.is_one_block)
+        .map(|course| course.bytes.now)
+        .sum()
+}
+
 fn source(evidence: &Evidence<'_>, suspect: &Suspect) -> Option<String> {
     let site = suspect.site?;
     let stacks = || (evidence.summary.kept_stacks.rising.iter()).filter(|stack| stack.site == site);
