@@ -1,14 +1,18 @@
 //! The samples are what a release wrote. They never change: a new version gets a new sample.
 
 use highwater_status::recording::{Event, Reader, Writer};
-use highwater_status::{ReadError, Status};
+use highwater_status::{Kind, ReadError, Status, directory};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
+use std::path::Path;
 
 const STATUS: &str = include_str!("samples/status-v1.json");
 const RECORDING: &str = include_str!("samples/recording-v1.jsonl");
+/// These have the fields and events that later releases have added to version 1.
+const FULL_STATUS: &str = include_str!("samples/killed/status.json");
+const FULL_RECORDING: &str = include_str!("samples/recording-v1-whole-run.jsonl");
 
 fn events(file: &[u8]) -> Result<(Vec<Event>, bool), ReadError> {
     let mut reader = Reader::new(file)?;
@@ -52,10 +56,30 @@ fn a_version_1_status_opens_whole() {
 
 #[test]
 fn a_version_1_recording_opens_whole() {
-    let (reader, mut copy) = (Reader::new(RECORDING.as_bytes()).unwrap(), Vec::new());
-    let mut writer = Writer::new(&mut copy, reader.header()).unwrap();
-    reader.for_each(|event| writer.write(&event.unwrap()).unwrap());
-    assert_keeps(&values(&copy), &values(RECORDING.as_bytes()));
+    for sample in [RECORDING, FULL_RECORDING].map(str::as_bytes) {
+        let (reader, mut copy) = (Reader::new(sample).unwrap(), Vec::new());
+        let mut writer = Writer::new(&mut copy, reader.header()).unwrap();
+        reader.for_each(|event| writer.write(&event.unwrap()).unwrap());
+        assert_keeps(&values(&copy), &values(sample));
+    }
+}
+
+#[test]
+fn a_killed_trainers_folder_opens_whole() {
+    let status = Status::from_json(FULL_STATUS.as_bytes()).unwrap();
+    assert_keeps(&values(&status.to_json()), &values(FULL_STATUS.as_bytes()));
+
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/killed");
+    let killed = directory::read(&folder).unwrap();
+    let moment = &killed.devices[0].failure.as_ref().unwrap().moment;
+    assert_eq!(
+        (moment.step, moment.location.scope.as_str()),
+        (Some(248), "blocks.2.down")
+    );
+    assert_eq!(
+        (moment.allocated, moment.model[Kind::Gradients]),
+        (11_566_813, 40_960)
+    );
 }
 
 #[test]
