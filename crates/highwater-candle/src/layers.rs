@@ -2,7 +2,7 @@
 //! names from the weights.
 
 pub(crate) mod inferred;
-mod path;
+pub(crate) mod path;
 pub(crate) mod span_model;
 pub(crate) mod spans;
 mod weight_uses;

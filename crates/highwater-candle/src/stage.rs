@@ -2,6 +2,7 @@
 
 use crate::device::{bytes_of, device_id};
 use crate::driver::{Driver, SiteId, Visit};
+use crate::layers::path::module_of;
 use crate::registry::Rules;
 use crate::sites::Sites;
 use crate::weight::{Inbox, Weight, looks_absent};
@@ -227,7 +228,7 @@ impl<S: Store> Driver for Stage<S> {
                  with `.resident(…)`"
             ));
         };
-        let module = name.rsplit_once('.').map_or(name, |(module, _)| module);
+        let module = module_of(name);
         let others = match unclaimed.count() {
             0 => "the only weight".to_owned(),
             others => format!("the first of {} weights", others + 1),

@@ -4,7 +4,7 @@
 //! levels of that path are `model`, `model.layers.3` and `model.layers.3.self_attn`.
 
 /// The module that holds the weight of this name.
-pub(super) fn module_of(weight: &str) -> &str {
+pub(crate) fn module_of(weight: &str) -> &str {
     weight.rsplit_once('.').map_or(weight, |(module, _)| module)
 }
 
