@@ -9,6 +9,7 @@ mod trainer;
 
 use candle_core::{Device, Result};
 use clap::{Parser, ValueEnum};
+use highwater::adapter::uncounted;
 use highwater::probe::CountingAllocator;
 use trainer::Setting;
 
@@ -70,8 +71,19 @@ struct Arguments {
     gpu: bool,
 }
 
+/// candle's matrix library keeps a buffer as large as the processor's L2 cache on each thread. With
+/// those left out, the figures are the same on every machine.
+fn leave_matrix_buffers_uncounted() {
+    let allocate = || uncounted(|| gemm_common::gemm::L2_SLAB.with(|_| ()));
+    allocate();
+    uncounted(|| rayon_core::broadcast(|_| allocate()));
+}
+
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    if !arguments.gpu {
+        leave_matrix_buffers_uncounted();
+    }
     let setting = Setting {
         device: match arguments.gpu {
             true => Device::new_cuda(0)?,
