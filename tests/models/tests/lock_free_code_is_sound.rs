@@ -94,12 +94,11 @@ fn two_threads_lose_no_bytes() {
 
 /// Two threads want a bucket's last slot, so that one overflows into the next bucket.
 fn no_address_is_lost() {
-    // These all belong in the same one of two buckets.
+    // With one key, all addresses belong in the same one of two buckets.
     fn address(nth: usize) -> usize {
-        let is_first = |&it: &u64| it.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40 & 1 == 0;
-        (1..).filter(is_first).nth(nth).unwrap() as usize
+        (nth + 1) * 16
     }
-    let set = Arc::new(AddressSet::<2>::new());
+    let set = Arc::new(AddressSet::<2, 1>::new());
     assert!((0..7).all(|nth| set.insert(address(nth))));
     let other = on_thread(&set, |set| set.insert(address(7)) && set.remove(address(7)));
     assert!(set.insert(address(8)));

@@ -12,6 +12,10 @@ use std::sync::atomic::{AtomicU8, AtomicUsize};
 const VACANT: usize = 0;
 /// How many neighbouring buckets an address may go to.
 const REACH: usize = 2;
+/// The usual alignment of a block.
+const UNIT: usize = 16;
+/// 2⁶⁴ over the golden ratio. Its multiples spread out evenly.
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// One cache line.
 #[derive(Default)]
@@ -20,14 +24,14 @@ struct Bucket([AtomicUsize; 8]);
 
 /// Holds up to eight addresses for each bucket. It is all zeros at first, so a `static` one takes
 /// memory only where it is used.
-pub(crate) struct AddressSet<const BUCKETS: usize> {
-    /// For each bucket, how many addresses have it as their first choice. Every free asks the set,
-    /// and most are answered from these bytes, which stay in the processor's cache.
-    counts: [AtomicU8; BUCKETS],
+pub(crate) struct AddressSet<const BUCKETS: usize, const KEYS: usize = { 1 << 18 }> {
+    /// How many addresses have each key. Every free asks the set, and most are answered from these
+    /// bytes. Addresses with one key compete for the same slots, so a count can't overflow.
+    counts: [AtomicU8; KEYS],
     buckets: [Bucket; BUCKETS],
 }
 
-impl<const BUCKETS: usize> AddressSet<BUCKETS> {
+impl<const BUCKETS: usize, const KEYS: usize> AddressSet<BUCKETS, KEYS> {
     /// The model checker's atomics can't be constants.
     #[cfg(model_check)]
     pub fn new() -> Self {
@@ -40,30 +44,36 @@ impl<const BUCKETS: usize> AddressSet<BUCKETS> {
     #[cfg(not(model_check))]
     pub const fn new() -> Self {
         Self {
-            counts: [const { AtomicU8::new(0) }; BUCKETS],
+            counts: [const { AtomicU8::new(0) }; KEYS],
             buckets: [const { Bucket([const { AtomicUsize::new(VACANT) }; 8]) }; BUCKETS],
         }
     }
 
+    /// Neighbours in the heap get neighbouring keys, so their counts share a cache line. Each
+    /// stretch of `KEYS` units starts at another key, since an allocator's arenas are all aligned.
     #[inline]
-    fn first_choice(address: usize) -> usize {
-        ((address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % BUCKETS
+    fn key(address: usize) -> usize {
+        let unit = address / UNIT;
+        let start = (unit / KEYS).wrapping_mul((SPREAD >> 46) as usize);
+        unit.wrapping_add(start) % KEYS
     }
 
-    /// The slots that an address with this first choice may take.
-    fn slots(&self, first: usize) -> impl Iterator<Item = &AtomicUsize> {
+    /// The slots that an address with this key may take.
+    fn slots(&self, key: usize) -> impl Iterator<Item = &AtomicUsize> {
+        let fraction = (key as u64).wrapping_mul(SPREAD) >> 32;
+        let first = ((fraction * BUCKETS as u64) >> 32) as usize;
         (first..first + REACH).flat_map(|index| &self.buckets[index % BUCKETS].0)
     }
 
     /// Returns false if there is no room for `address`.
     pub fn insert(&self, address: usize) -> bool {
-        let first = Self::first_choice(address);
-        let has_room = self.slots(first).any(|slot| {
+        let key = Self::key(address);
+        let has_room = self.slots(key).any(|slot| {
             slot.load(Relaxed) == VACANT
                 && (slot.compare_exchange(VACANT, address, Relaxed, Relaxed)).is_ok()
         });
         if has_room {
-            self.counts[first].fetch_add(1, Relaxed);
+            self.counts[key].fetch_add(1, Relaxed);
         }
         has_room
     }
@@ -71,16 +81,16 @@ impl<const BUCKETS: usize> AddressSet<BUCKETS> {
     /// Returns whether `address` was in the set.
     #[inline]
     pub fn remove(&self, address: usize) -> bool {
-        let first = Self::first_choice(address);
-        self.counts[first].load(Relaxed) > 0 && self.search_and_remove(first, address)
+        let key = Self::key(address);
+        self.counts[key].load(Relaxed) > 0 && self.search_and_remove(key, address)
     }
 
     #[inline(never)]
-    fn search_and_remove(&self, first: usize, address: usize) -> bool {
-        let found = self.slots(first).find(|slot| slot.load(Relaxed) == address);
+    fn search_and_remove(&self, key: usize, address: usize) -> bool {
+        let found = self.slots(key).find(|slot| slot.load(Relaxed) == address);
         if let Some(slot) = found {
             slot.store(VACANT, Relaxed);
-            self.counts[first].fetch_sub(1, Relaxed);
+            self.counts[key].fetch_sub(1, Relaxed);
         }
         found.is_some()
     }
@@ -94,7 +104,7 @@ mod tests {
 
     #[test]
     fn it_agrees_with_a_plain_set_also_when_it_is_full() {
-        let (set, mut plain) = (AddressSet::<8>::new(), BTreeSet::new());
+        let (set, mut plain) = (AddressSet::<8, 64>::new(), BTreeSet::new());
         let mut random = fastrand::Rng::with_seed(1);
         let mut refused = 0;
         for _ in 0..100_000 {
@@ -108,5 +118,25 @@ mod tests {
             }
         }
         assert!(refused > 0 && plain.len() > 30);
+    }
+
+    #[test]
+    fn a_set_that_is_half_full_takes_the_layouts_of_real_heaps() {
+        static SET: AddressSet<{ 1 << 15 }> = AddressSet::new();
+        // Small blocks side by side, a size class, whole pages, and 64 arenas with like contents.
+        let layouts: [fn(usize) -> usize; 5] = [
+            |nth| nth * 32,
+            |nth| nth * 80,
+            |nth| nth * 1024,
+            |nth| nth * 4096 + 16,
+            |nth| (nth % 64) * (64 << 20) + nth / 64 * 48,
+        ];
+        for (number, layout) in layouts.into_iter().enumerate() {
+            let addresses = (0..1 << 17).map(|nth| 0x7f00_0000_0000 + layout(nth));
+            let taken: Vec<_> = addresses.filter(|&address| SET.insert(address)).collect();
+            let refused = (1 << 17) - taken.len();
+            assert!(refused < 130, "layout {number} has {refused} refusals");
+            assert!(taken.into_iter().all(|address| SET.remove(address)));
+        }
     }
 }

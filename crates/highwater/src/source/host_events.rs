@@ -43,8 +43,8 @@ pub(super) fn allocated(block: *mut u8, bytes: usize) {
 /// Call this before the real free, after which another thread may get the same address.
 #[inline]
 pub(super) fn freed(block: *mut u8, bytes: usize) {
-    if let Some(listener) = LISTENER.get()
-        && (bytes >= MIN_LISTED_BYTES || FOLLOWED.remove(block.addr()))
+    if (bytes >= MIN_LISTED_BYTES || FOLLOWED.remove(block.addr()))
+        && let Some(listener) = LISTENER.get()
     {
         (listener.freed)(block.addr() as u64);
     }

@@ -110,7 +110,7 @@ impl Drop for TableGuard<'_> {
 
 impl Blocks {
     /// Returns `None` in a forked child, and for an event that the table's own memory has caused.
-    #[inline]
+    #[inline(always)]
     pub fn table(&self) -> Option<TableGuard<'_>> {
         if !self.process.is_current() || IS_INSIDE.replace(true) {
             return None;

@@ -106,11 +106,11 @@ fn may_leak(growth: &SiteGrowth, bytes: u64, step: u64) -> bool {
     let (kept, copied) = (growth.old.bytes.last, growth.alive.bytes.last);
     // A site that has long stopped rising mustn't use up the allowance.
     let is_recent = |record: Record| record.step > EARLY_STEPS && step / 3 <= record.step;
-    let sizes = match growth.old.blocks.last.rise {
+    let sizes = || match growth.old.blocks.last.rise {
         0 | 1 => kept.rise / 2..=kept.rise.saturating_mul(2),
         blocks => kept.rise / blocks / 2..=kept.rise,
     };
-    let is_kept_for_good = is_recent(kept) && sizes.contains(&bytes);
+    let is_kept_for_good = is_recent(kept) && sizes().contains(&bytes);
     let is_growing_copy =
         is_recent(copied) && growth.alive.bytes.records > 4 && bytes >= growth.alive.bytes.now / 4;
     is_kept_for_good || is_growing_copy

@@ -172,7 +172,7 @@ impl BlockTable {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove_from_origins(&mut self, address: u64, block: &Block) {
         let origin = self.origin(block);
         self.origins[origin] -= block.bytes;
