@@ -12,6 +12,9 @@ pub struct Case {
     pub context: usize,
     /// How many steps the defaults take, beside as many with no tracker.
     pub steps: usize,
+    /// How often all that is repeated with new processes. On the CPU, the layout of a process's heap
+    /// decides how many page faults a step has, which moves its time by several percent.
+    pub repeats: usize,
     /// The other settings take part in one round of this many, or in none.
     pub others_every: Option<usize>,
 }
@@ -23,6 +26,7 @@ const GPT2: Case = Case {
     batch: 4,
     context: 256,
     steps: 200,
+    repeats: 1,
     others_every: Some(5),
 };
 
@@ -56,12 +60,14 @@ pub const CASES: [Case; 5] = [
         config: Config::TINY,
         batch: 4,
         context: 64,
-        steps: 200,
-        others_every: Some(2),
+        steps: 40,
+        repeats: 40,
+        others_every: Some(4),
     },
     Case {
         name: "Thin GPT on the CPU",
         is_on_gpu: false,
+        repeats: 20,
         ..THIN
     },
 ];

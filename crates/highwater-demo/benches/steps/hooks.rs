@@ -5,12 +5,13 @@ use crate::timing::median;
 use crate::worker::Worker;
 use anyhow::{Result, ensure};
 
-/// One setting's process, and each of its steps' times with that of the plain step beside it.
+/// What the processes of one setting have measured.
 struct Contender {
     setting: Setting,
     every: usize,
-    worker: Worker,
+    /// Each step's time, with that of the plain step beside it.
     pairs: Vec<(f64, f64)>,
+    hooks: f64,
 }
 
 /// Compares the settings for the cases on a GPU, or for those on the CPU.
@@ -25,55 +26,64 @@ pub fn run(is_on_gpu: bool) -> Result<()> {
 }
 
 fn compare(index: usize) -> Result<()> {
-    let (case, directory) = (CASES[index], tempfile::tempdir()?);
+    let case = CASES[index];
     let others = (case.others_every.iter()).flat_map(|&every| OTHERS.map(|other| (other, every)));
-    let start = |(setting, every)| {
-        Ok(Contender {
-            setting,
-            every,
-            worker: Worker::start(index, setting, directory.path())?,
-            pairs: Vec::new(),
-        })
-    };
     let settings = [(NO_TRACKER, 1), (DEFAULTS, 1)].into_iter().chain(others);
-    let mut all = settings.map(start).collect::<Result<Vec<_>>>()?;
-    all.iter_mut()
-        .try_for_each(|one| one.worker.wait_until_warm())?;
-
+    let contender = |(setting, every)| Contender {
+        setting,
+        every,
+        pairs: Vec::new(),
+        hooks: 0.0,
+    };
+    let mut all: Vec<_> = settings.map(contender).collect();
     let mut random = fastrand::Rng::with_seed(1);
-    for round in 0..case.steps {
+    for _ in 0..case.repeats {
+        take_turns(index, &mut all, &mut random)?;
+    }
+
+    let (plain, _) = median(all.remove(0).pairs.iter().map(|pair| pair.1).collect());
+    println!(
+        "\n{} at {}x{}: {plain:.2} ms a plain step",
+        case.name, case.batch, case.context
+    );
+    println!("setting           pairs  whole %      added µs         added %  µs a hook");
+    all.into_iter()
+        .try_for_each(|one| print_row(one, plain, case.repeats))
+}
+
+/// Starts a process for each contender, and has them take the case's steps. The first is the plain one.
+fn take_turns(index: usize, all: &mut [Contender], random: &mut fastrand::Rng) -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let start = |one: &Contender| Worker::start(index, one.setting, directory.path());
+    let mut workers = all.iter().map(start).collect::<Result<Vec<_>>>()?;
+    workers.iter_mut().try_for_each(Worker::wait_until_warm)?;
+
+    for round in 0..CASES[index].steps {
         let mut order: Vec<_> = (0..all.len())
             .filter(|&one| round % all[one].every == 0)
             .collect();
         random.shuffle(&mut order);
         let mut times = vec![0.0; all.len()];
         for &one in &order {
-            times[one] = all[one].worker.step()?;
+            times[one] = workers[one].step()?;
         }
         for one in order {
             all[one].pairs.push((times[one], times[0]));
         }
     }
-
-    let baseline = all.remove(0);
-    let (plain, _) = median(baseline.pairs.iter().map(|pair| pair.1).collect());
-    baseline.worker.finish()?;
-    println!(
-        "\n{} at {}x{}: {plain:.2} ms a plain step",
-        case.name, case.batch, case.context
-    );
-    println!("setting           pairs  whole %      added µs         added %  µs a hook");
-    all.into_iter().try_for_each(|one| print_row(one, plain))
+    for (one, worker) in all.iter_mut().zip(workers) {
+        one.hooks = worker.finish()?;
+    }
+    Ok(())
 }
 
-fn print_row(contender: Contender, plain: f64) -> Result<()> {
+fn print_row(contender: Contender, plain: f64, repeats: usize) -> Result<()> {
     let Contender {
         setting,
         pairs,
-        worker,
+        hooks,
         ..
     } = contender;
-    let hooks = worker.finish()?;
     ensure!(
         (hooks == 0.0) == (setting == NO_TRACKER),
         "{} has {hooks} hooks",
@@ -81,7 +91,12 @@ fn print_row(contender: Contender, plain: f64) -> Result<()> {
     );
     let added: Vec<_> = pairs.iter().map(|(own, plain)| own - plain).collect();
     let whole = added.iter().sum::<f64>() / pairs.iter().map(|pair| pair.1).sum::<f64>();
-    let (added, noise) = median(added);
+    // The steps of one process share its luck, so each process counts once where there are several.
+    let of_each_process = added.chunks(added.len() / repeats);
+    let (added, noise) = match repeats {
+        1 => median(added),
+        _ => median(of_each_process.map(|own| median(own.to_vec()).0).collect()),
+    };
     let each_hook = match hooks {
         0.0 => String::new(),
         _ => format!("{:.2}", 1e3 * added / hooks),

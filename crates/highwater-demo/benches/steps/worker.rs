@@ -22,6 +22,9 @@ const WARM_UP: usize = 2;
 /// The first step's time includes the tracker's start.
 pub fn serve(case: usize) -> Result<()> {
     let case = CASES.get(case).context("there is no such case")?;
+    // glibc's allocator takes no lock until a process has a second thread. A tracker starts one, and
+    // so do CUDA and rayon in any real trainer.
+    std::thread::spawn(std::thread::park);
     let device = match case.is_on_gpu {
         true => Device::new_cuda(0)?,
         false => Device::Cpu,
