@@ -250,6 +250,49 @@ fn new_blocks_are_model_data_at_their_own_peak_and_temporaries_are_not() {
 }
 
 #[test]
+fn a_reading_while_model_data_is_made_leaves_no_temporary_in_it() {
+    type Way = fn(&Arena, &dyn Fn() -> Result<(), ()>);
+    let ways: [Way; 3] = [
+        |arena, work| {
+            let state = NewBlocks::begin(Kind::Optimizer);
+            work().unwrap();
+            state.finish(&[arena.block(600)]);
+        },
+        |arena, work| {
+            let mut state = ModelData::new(arena.0, Kind::Optimizer);
+            state.allocate(600, work).unwrap();
+            state.keep();
+        },
+        |arena, work| {
+            let mut state = ModelData::new(arena.0, Kind::Optimizer);
+            state.measure(4, work).unwrap();
+            state.keep();
+        },
+    ];
+    for (ordinal, way) in (41..).zip(ways) {
+        let arena = Arena::new(ordinal);
+        let tracker = arena.tracker();
+        let _attached = tracker.attach();
+        let (step, update) = (enter_step(), enter_phase(Phase::Optimizer));
+        way(&arena, &|| {
+            arena.allocate(600);
+            arena.allocate(250);
+            // The publisher does this at any moment.
+            tracker.status();
+            arena.free(250);
+            Ok(())
+        });
+        drop((update, step));
+
+        let device = main_device(&tracker);
+        let worst = device.worst.unwrap();
+        assert_eq!((worst.allocated, worst.model[Kind::Optimizer]), (850, 600));
+        assert_eq!(parts(worst.origins), [(Origin::Optimizer, 250)]);
+        assert_eq!(device.last_step.unwrap().non_model_peak, 250);
+    }
+}
+
+#[test]
 fn an_interpreter_can_name_the_program_and_with_it_the_default_run() {
     let builder = || Tracker::builder().device(DeviceId::Cpu).publish(false);
     let status = builder().program("train.py").build().status();

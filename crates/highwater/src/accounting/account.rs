@@ -99,7 +99,9 @@ impl Account {
         self.is_changed |= reading.allocated != self.now;
         // Every peak has seen the level before, so only a rise above it is news.
         if reading.peak > std::mem::replace(&mut self.now, reading.allocated) {
-            self.fold(self.ledger.level(reading.peak));
+            let peak = self.ledger.level(reading.peak);
+            self.ledger.note_peak(&peak);
+            self.fold(peak);
         }
         if self
             .origins

@@ -26,6 +26,8 @@ struct PendingChange {
     open: u32,
     kind: Kind,
     non_model_before: u64,
+    /// The highest level that a reading has found since the change began.
+    highest: Level,
 }
 
 #[derive(Debug, Default)]
@@ -92,16 +94,29 @@ impl Ledger {
             open: 0,
             kind,
             non_model_before: allocated.saturating_sub(self.bytes.total()),
+            highest: Level::default(),
         };
         self.pending.get_or_insert(fresh).open += 1;
     }
 
-    /// Notes that an allocation or free is over. Returns whether it was the outermost.
-    pub fn end_change(&mut self) -> bool {
-        self.pending.take_if(|change| {
+    /// Takes in a peak that [`level`](Self::level) has divided.
+    #[inline]
+    pub fn note_peak(&mut self, peak: &Level) {
+        if let Some(change) = &mut self.pending
+            && peak.allocated > change.highest.allocated
+        {
+            change.highest = *peak;
+        }
+    }
+
+    /// Notes that an allocation or free is over. For the outermost, this returns the highest level
+    /// meanwhile, whose model data is a guess.
+    pub fn end_change(&mut self) -> Option<Level> {
+        let ended = self.pending.take_if(|change| {
             change.open -= 1;
             change.open == 0
         });
-        self.pending.is_none()
+        let highest = ended.map(|change| change.highest).unwrap_or_default();
+        self.pending.is_none().then_some(highest)
     }
 }

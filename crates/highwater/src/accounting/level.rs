@@ -4,7 +4,7 @@ use super::position::Position;
 use highwater_status::ModelBytes;
 
 /// Allocated bytes, and the model data among them, at one instant.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Level {
     pub allocated: u64,
     /// What the ledger claims. A faulty ledger can claim more than `allocated`.
@@ -54,5 +54,15 @@ impl Peaks {
             (self.peak, self.peak_at) = (*level, at);
         }
         self.non_model_peak = self.non_model_peak.max(non_model);
+    }
+
+    /// Replaces an instant whose model data was a guess.
+    pub fn correct(&mut self, guess: &Level, known: &Level) {
+        if self.peak == *guess {
+            self.peak = *known;
+        }
+        if self.peak.allocated >= known.allocated {
+            self.non_model_peak = self.non_model_peak.max(known.non_model());
+        }
     }
 }

@@ -90,6 +90,10 @@ impl OpenRegions {
         self.list.iter()
     }
 
+    pub fn peaks_mut(&mut self) -> impl Iterator<Item = &mut Peaks> {
+        self.list.iter_mut().map(|region| &mut region.peaks)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.list.is_empty()
     }

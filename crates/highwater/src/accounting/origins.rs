@@ -148,6 +148,19 @@ impl Origins {
         }
     }
 
+    /// Replaces an instant whose model data was a guess. Call this once that data is booked.
+    pub fn correct(&mut self, guess: &Level, known: &Level) {
+        if self.boundary_peak == *guess {
+            self.boundary_peak = *known;
+        }
+        if self.phase_peak.level == *guess {
+            self.phase_peak = Peak {
+                level: *known,
+                booked: self.booked,
+            };
+        }
+    }
+
     #[inline]
     pub fn pass_boundary(&mut self, now: Level) {
         self.boundary_peak = now;

@@ -2,6 +2,7 @@
 
 use super::Account;
 use crate::accounting::ledger::Line;
+use crate::accounting::level::Level;
 use crate::source::probe::Reading;
 use highwater_status::Kind;
 
@@ -24,12 +25,16 @@ impl Account {
 
     /// Call this with the reading from after the allocation or free, in place of `observe`.
     pub fn end_change(&mut self, line: Line, bytes: i64, reading: Option<Reading>) {
-        let is_outermost = self.ledger.end_change();
+        let guess = self.ledger.end_change();
+        let is_outermost = guess.is_some();
         self.tell_table_of_change(!is_outermost);
         let is_free = is_outermost && bytes < 0;
         // The peak in between held the bytes that came or went.
         if !is_free {
             self.book(line, bytes);
+        }
+        if let Some(guess) = guess {
+            self.correct(&guess);
         }
         if let Some(reading) = reading {
             self.fold(self.ledger.level(reading.peak));
@@ -37,6 +42,23 @@ impl Account {
         }
         if is_free {
             self.reclassify(line, bytes);
+        }
+    }
+
+    /// A reading during a change takes its temporaries for model data. This gives the peaks the
+    /// division that they would have had with no such reading.
+    fn correct(&mut self, guess: &Level) {
+        let known = self.ledger.level(guess.allocated);
+        if known.model.total() > known.allocated {
+            return;
+        }
+        self.origins.correct(guess, &known);
+        let laps = self.laps.iter_mut().map(|lap| &mut lap.1);
+        let others = laps
+            .chain(&mut self.unrecorded)
+            .chain([&mut self.stretch.peaks]);
+        for peaks in self.regions.peaks_mut().chain(others) {
+            peaks.correct(guess, &known);
         }
     }
 
