@@ -293,6 +293,22 @@ fn a_reading_while_model_data_is_made_leaves_no_temporary_in_it() {
 }
 
 #[test]
+fn what_is_allocated_after_a_refusal_is_no_part_of_it() {
+    let arena = Arena::new(44);
+    let tracker = arena.tracker();
+    let _attached = tracker.attach();
+    let _step = enter_step();
+    let at_failure = || main_device(&tracker).failure.unwrap().moment.allocated;
+    arena.allocate(600);
+    arena.2.refused(9000);
+    assert_eq!(at_failure(), 600);
+    arena.allocate(250);
+    assert_eq!(at_failure(), 600);
+    arena.2.refused(9000);
+    assert_eq!(at_failure(), 850);
+}
+
+#[test]
 fn an_interpreter_can_name_the_program_and_with_it_the_default_run() {
     let builder = || Tracker::builder().device(DeviceId::Cpu).publish(false);
     let status = builder().program("train.py").build().status();

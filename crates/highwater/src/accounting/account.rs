@@ -16,6 +16,7 @@ use super::position::Position;
 use super::recent::Recent;
 use super::region_info::{RegionInfo, Role};
 use super::rows::{Figures, Rows, rows_of};
+use super::snapshot::Snapshot;
 use super::step_peaks::StepPeak;
 use super::tags::Tags;
 use crate::source::probe::Reading;
@@ -63,6 +64,8 @@ pub(crate) struct Account {
     origins_at_last_sample: OriginBytes,
     /// Whether the stretch that ended last holds the run's worst moment.
     last_stretch_was_worst: bool,
+    /// The moment of the latest refusal that a status has told.
+    refused: Option<Arc<Snapshot>>,
     pub tags: Tags,
     pub recent: Recent,
     pub history: History,
@@ -88,7 +91,7 @@ impl Account {
         }
         (self.stretch.peaks, self.stretch.divided) = (fresh, None);
         (self.stretch.is_observed, self.stretch.forward_end) = (false, None);
-        (self.recent, self.history) = Default::default();
+        (self.recent, self.history, self.refused) = Default::default();
         self.recent.note_allocated(allocated);
     }
 

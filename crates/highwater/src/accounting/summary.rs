@@ -63,7 +63,7 @@ impl Summary {
     }
 
     /// The account as of its last reading, without its recent peaks.
-    pub fn of(account: &Account, probe: Arc<ProbeInfo>, details: Details) -> Self {
+    pub fn of(account: &mut Account, probe: Arc<ProbeInfo>, details: Details) -> Self {
         let origins = account.origins();
         let mut history = account.history.clone();
         if account.has_seen_phase() {
@@ -77,7 +77,7 @@ impl Summary {
             at: unix_now(),
             message: None,
             requested_bytes: Some(refusal.bytes),
-            snapshot: Arc::new(account.snapshot_of_failure()),
+            snapshot: account.snapshot_of_refusal(&refusal),
             details,
         });
         Self {

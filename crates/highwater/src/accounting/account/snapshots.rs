@@ -1,6 +1,7 @@
 //! An account's moments: the worst, the present one, and that of a failure.
 
 use super::Account;
+use crate::accounting::blocks::shared::Refusal;
 use crate::accounting::level::{Level, Peaks};
 use crate::accounting::origins::Breakdown;
 use crate::accounting::position::UNSCOPED;
@@ -69,6 +70,16 @@ impl Account {
             refusal: self.origins.refusal(),
             ..self.snapshot(level.allocated, level, breakdown)
         }
+    }
+
+    /// The moment of a refusal that no error has reported yet. It stays as it was first seen, since
+    /// Rust may go on to allocate tens of megabytes for a backtrace before it aborts.
+    pub fn snapshot_of_refusal(&mut self, refusal: &Refusal) -> Arc<Snapshot> {
+        let is_of_it =
+            |kept: &Arc<Snapshot>| kept.refusal.is_some_and(|it| it.number == refusal.number);
+        let kept = self.refused.take().filter(is_of_it);
+        let snapshot = kept.unwrap_or_else(|| Arc::new(self.snapshot_of_failure()));
+        Arc::clone(self.refused.insert(snapshot))
     }
 
     /// The figures of the open regions end at `end` bytes.

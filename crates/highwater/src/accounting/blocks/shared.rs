@@ -36,6 +36,8 @@ pub(crate) struct Refusal {
     pub bytes: u64,
     pub site: Site,
     pub stack: Option<StackId>,
+    /// It rises with each refusal of the allocator.
+    pub number: u64,
 }
 
 #[derive(Debug, Default)]
@@ -44,6 +46,7 @@ struct State {
     boundaries_seen: u32,
     /// It lapses at the next boundary.
     refusal: Option<Refusal>,
+    refusals: u64,
 }
 
 /// A boundary only stores to the atomics here. The next event or question catches up with it.
@@ -159,7 +162,14 @@ impl Blocks {
         let stack = wants_stack.then(|| take_trace(trace)).flatten();
         let site = self.site_of_thread().0;
         if let Some(mut table) = self.table() {
-            *table.refusal() = Some(Refusal { bytes, site, stack });
+            table.0.refusals += 1;
+            let number = table.0.refusals;
+            *table.refusal() = Some(Refusal {
+                bytes,
+                site,
+                stack,
+                number,
+            });
         }
     }
 

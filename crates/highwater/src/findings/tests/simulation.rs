@@ -218,7 +218,7 @@ impl Run {
             ..ProbeInfo::default()
         });
         find_all(&Evidence {
-            summary: &Summary::of(&self.account, probe, self.details),
+            summary: &Summary::of(&mut self.account, probe, self.details),
             places: &self.paths,
             weights: &self.weights.on(DeviceId::Cuda(0)),
             framework: self.framework,
