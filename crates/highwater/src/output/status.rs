@@ -81,6 +81,8 @@ impl StatusTaker {
     ) -> Status {
         let is_last = occasion == Occasion::Last;
         let seconds = self.began.elapsed().as_secs();
+        // Training goes on meanwhile, and a status must count no step that its figures don't cover.
+        let progress = books.progress.lock().clone();
         let summarize = |(_, device)| Some((device, Summary::take(device, seconds, is_last)?));
         let summaries: Vec<_> = books.devices.iter().filter_map(summarize).collect();
 
@@ -117,13 +119,12 @@ impl StatusTaker {
         status.chunks = books.chunks.status();
 
         let boundaries = summaries.iter().map(|(_, summary)| summary.activity).sum();
-        let mut progress = books.progress.lock();
-        status.last_activity_at = progress.last_activity_at(boundaries, status.written_at);
+        status.last_activity_at =
+            (books.progress.lock()).last_activity_at(boundaries, status.written_at);
         (status.steps, status.failed_steps) = (progress.finished, progress.failed);
         status.step_seconds = progress.seconds;
         (status.last_step_at, status.last_step_seconds) = progress.last.unzip();
-        status.recent_steps = progress.recent.iter().copied().collect();
-        drop(progress);
+        status.recent_steps = progress.recent.into();
 
         let counts = problem::PUBLISHED
             .iter()
