@@ -38,6 +38,23 @@ struct Stretch {
     forward_end: Option<u64>,
 }
 
+/// The running times that don't nest as regions do.
+#[derive(Debug, Default)]
+struct Laps {
+    /// Each watch's lap so far, by the watch's key.
+    watches: Vec<(u64, Peaks)>,
+    /// The time since the recording's last sample.
+    unrecorded: Option<Peaks>,
+}
+
+impl Laps {
+    #[inline]
+    fn peaks_mut(&mut self) -> impl Iterator<Item = &mut Peaks> {
+        let watches = self.watches.iter_mut().map(|lap| &mut lap.1);
+        watches.chain(&mut self.unrecorded)
+    }
+}
+
 /// What a region did, when it ends.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ended {
@@ -57,10 +74,7 @@ pub(crate) struct Account {
     stretch: Stretch,
     origins: Origins,
     rows: Rows,
-    /// Each watch's lap so far, by the watch's key.
-    laps: Vec<(u64, Peaks)>,
-    /// The time since the recording's last sample.
-    unrecorded: Option<Peaks>,
+    laps: Laps,
     origins_at_last_sample: OriginBytes,
     /// Whether the stretch that ended last holds the run's worst moment.
     last_stretch_was_worst: bool,
@@ -81,12 +95,7 @@ impl Account {
         self.regions.restart(now);
         self.origins.restart(blocks, now);
         let fresh = self.peaks_from_now();
-        for peaks in self
-            .laps
-            .iter_mut()
-            .map(|lap| &mut lap.1)
-            .chain(&mut self.unrecorded)
-        {
+        for peaks in self.laps.peaks_mut() {
             *peaks = fresh;
         }
         (self.stretch.peaks, self.stretch.divided) = (fresh, None);
@@ -135,12 +144,7 @@ impl Account {
                 .saturating_sub(self.ledger.bytes().total())
         };
         self.origins.fold(&peak, pending);
-        for peaks in self
-            .laps
-            .iter_mut()
-            .map(|lap| &mut lap.1)
-            .chain(&mut self.unrecorded)
-        {
+        for peaks in self.laps.peaks_mut() {
             peaks.fold(&peak, non_model, at);
         }
     }

@@ -53,10 +53,7 @@ impl Account {
             return;
         }
         self.origins.correct(guess, &known);
-        let laps = self.laps.iter_mut().map(|lap| &mut lap.1);
-        let others = laps
-            .chain(&mut self.unrecorded)
-            .chain([&mut self.stretch.peaks]);
+        let others = self.laps.peaks_mut().chain([&mut self.stretch.peaks]);
         for peaks in self.regions.peaks_mut().chain(others) {
             peaks.correct(guess, &known);
         }

@@ -9,24 +9,24 @@ impl Account {
     /// Ends a watch's lap, if it has one, and starts the next.
     pub fn lap(&mut self, watch: u64) -> Peaks {
         let fresh = self.peaks_from_now();
-        match self.laps.iter_mut().find(|lap| lap.0 == watch) {
+        match self.laps.watches.iter_mut().find(|lap| lap.0 == watch) {
             Some((_, peaks)) => std::mem::replace(peaks, fresh),
             None => {
-                self.laps.push((watch, fresh));
+                self.laps.watches.push((watch, fresh));
                 fresh
             }
         }
     }
 
     pub fn unwatch(&mut self, watch: u64) {
-        self.laps.retain(|lap| lap.0 != watch);
+        self.laps.watches.retain(|lap| lap.0 != watch);
     }
 
     /// The recording's next sample. Call this after a reading, and before `enter` or `leave`. A
     /// step's first sample doesn't look back.
     pub fn sample(&mut self, looks_back: bool) -> Sample {
         let (now, fresh) = (self.level(), self.peaks_from_now());
-        let since = self.unrecorded.replace(fresh).filter(|_| looks_back);
+        let since = self.laps.unrecorded.replace(fresh).filter(|_| looks_back);
         let Peaks { start, peak, .. } = since.unwrap_or(fresh);
         let origins_now = self.origins.divide_now(now).origins;
         let origins_at_start = std::mem::replace(&mut self.origins_at_last_sample, origins_now);
