@@ -164,9 +164,13 @@ gpu_tests! {
         let (job, folder) = (Job::on(&gpu().0), tempfile::tempdir().unwrap());
         let strategy = ExecutionStrategy::multi(vec![gpu().0; 2], MultiDeviceOptim::OptimMainDevice);
         let training = training(folder.path()).with_training_strategy(strategy.into());
-        assert!(hw::launch(training, learner(Net::new(&gpu().0))).error.is_none());
+        // A moment lists only the scopes between two ends of steps, whichever worker's they are. So
+        // the peak must lie in a known layer.
+        let mut model = Net::new(&gpu().0);
+        model.blocks[2].scratch = 64 * MIB as usize;
+        assert!(hw::launch(training, learner(model)).error.is_none());
         assert_eq!((job.tracker.status().steps, job.problems()), (6, vec!["several_devices".into()]));
         let worst = job.device().worst.unwrap();
-        assert!(worst.scopes.iter().any(|row| row.scope == "blocks.2.up"));
+        assert!(worst.scopes.iter().any(|row| row.scope == "blocks.2.up"), "{worst:?}");
     }
 }
