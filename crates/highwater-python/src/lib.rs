@@ -1,6 +1,8 @@
 //! `highwater._native`: the core's calls, for the Python package. `_native.pyi` describes them.
 
+mod calls;
 mod libraries;
+mod modules;
 mod regions;
 
 use highwater::adapter::{self, Framework};
@@ -150,9 +152,13 @@ mod _native {
         warn,
     };
     #[pymodule_export]
+    use crate::calls::hook_calls;
+    #[pymodule_export]
     use crate::libraries::{load_frame_reader, load_shim};
     #[pymodule_export]
-    use crate::regions::{Layer, enter_phase, enter_scope, enter_step, leave};
+    use crate::modules::{enter_module, enter_module_again, forget_module, name_module};
+    #[pymodule_export]
+    use crate::regions::{enter_phase, enter_scope, enter_step, leave};
 
     #[pymodule_export]
     const SHIM_SOURCE: &str = highwater_libtorch::SHIM_SOURCE;

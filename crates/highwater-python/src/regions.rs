@@ -2,12 +2,11 @@
 
 use crate::libraries::user_line;
 use highwater::adapter::enter_scope_at;
-use highwater::{Guard, Phase, ScopeId};
+use highwater::{Guard, Phase};
 use highwater_libtorch::{Backward, Call, Step, find_gpus};
 use pyo3::prelude::*;
 use std::cell::RefCell;
 use std::fmt;
-use std::sync::Mutex;
 
 /// What is open beside a region's guard. It ends before the guard does.
 #[expect(dead_code, reason = "the fields are held until they are dropped")]
@@ -18,26 +17,57 @@ enum Companion {
     Backward(Backward),
 }
 
+/// The innermost module that a thread is running forward.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub key: usize,
+    pub is_compiled: bool,
+    /// Whether Python wants to see the outputs of the modules inside it.
+    pub is_described: bool,
+}
+
+struct Region {
+    token: u64,
+    companion: Companion,
+    guard: Option<Guard>,
+    /// The caller to go back to, if the region has changed it.
+    outer_caller: Option<Option<Caller>>,
+}
+
 #[derive(Default)]
 struct Regions {
-    open: Vec<(u64, Companion, Guard)>,
+    open: Vec<Region>,
     last_token: u64,
+    caller: Option<Caller>,
 }
 
 thread_local! {
     static REGIONS: RefCell<Regions> = RefCell::default();
 }
 
-fn keep(companion: Companion, guard: Guard) -> u64 {
+pub fn caller() -> Option<Caller> {
+    REGIONS.with_borrow(|regions| regions.caller)
+}
+
+/// With a `caller`, that is the thread's caller until the region ends.
+fn keep(companion: Companion, guard: Option<Guard>, caller: Option<Option<Caller>>) -> u64 {
     REGIONS.with_borrow_mut(|regions| {
         regions.last_token += 1;
-        regions.open.push((regions.last_token, companion, guard));
+        regions.open.push(Region {
+            token: regions.last_token,
+            companion,
+            guard,
+            outer_caller: caller.map(|caller| std::mem::replace(&mut regions.caller, caller)),
+        });
         regions.last_token
     })
 }
 
-fn keep_scope(guard: Guard) -> u64 {
-    keep(Companion::Call(Call::of(&guard)), guard)
+/// Keeps a scope open for both passes. `module` is the caller of the modules that run inside it.
+pub fn keep_call(guard: Option<Guard>, module: Option<Caller>) -> u64 {
+    let call = guard.as_ref().map(Call::of);
+    let companion = call.map_or(Companion::Nothing, Companion::Call);
+    keep(companion, guard, module.map(Some))
 }
 
 /// The core formats this only when it first sees a scope.
@@ -49,7 +79,7 @@ impl fmt::Display for UserLine {
     }
 }
 
-fn open_scope(name: &str) -> Guard {
+pub fn open_scope(name: &str) -> Guard {
     highwater::imply_phase(Phase::Forward);
     enter_scope_at(name, &UserLine)
 }
@@ -58,7 +88,7 @@ fn open_scope(name: &str) -> Guard {
 pub fn enter_step() -> u64 {
     find_gpus();
     let guard = highwater::enter_step();
-    keep(Companion::Step(Step::begin()), guard)
+    keep(Companion::Step(Step::begin()), Some(guard), None)
 }
 
 #[pyfunction]
@@ -70,73 +100,33 @@ pub fn enter_phase(name: &str) -> u64 {
         "eval" => Phase::Eval,
         _ => Phase::Other,
     };
-    let guard = highwater::enter_phase(phase);
+    let guard = Some(highwater::enter_phase(phase));
     match phase {
-        Phase::Backward => keep(Companion::Backward(Backward::begin()), guard),
-        _ => keep(Companion::Nothing, guard),
+        // A module may take a gradient, and what that pass runs again isn't the module's call.
+        Phase::Backward => keep(Companion::Backward(Backward::begin()), guard, Some(None)),
+        _ => keep(Companion::Nothing, guard, None),
     }
 }
 
 #[pyfunction]
 pub fn enter_scope(name: &str) -> u64 {
-    keep_scope(open_scope(name))
+    keep_call(Some(open_scope(name)), None)
 }
 
 #[pyfunction]
 #[pyo3(signature = (token, error = None))]
 pub fn leave(token: u64, error: Option<&str>) {
     let region = REGIONS.with_borrow_mut(|regions| {
-        let place = regions.open.iter().rposition(|region| region.0 == token)?;
-        Some(regions.open.remove(place))
+        let place = regions.open.iter().rposition(|open| open.token == token)?;
+        let region = regions.open.remove(place);
+        regions.caller = region.outer_caller.unwrap_or(regions.caller);
+        Some(region)
     });
-    let Some((_, companion, guard)) = region else {
+    let Some(region) = region else {
         return;
     };
-    drop(companion);
-    if let Some(error) = error {
+    drop(region.companion);
+    if let Some((guard, error)) = region.guard.zip(error) {
         guard.fail(&error);
-    }
-}
-
-/// The scope of one module.
-#[pyclass(frozen)]
-pub struct Layer {
-    name: String,
-    /// The scope that the module last ran in.
-    scope: Mutex<Option<ScopeId>>,
-}
-
-#[pymethods]
-impl Layer {
-    #[new]
-    fn new(name: String) -> Self {
-        Self {
-            name,
-            scope: Mutex::default(),
-        }
-    }
-
-    /// The core joins a scope's name to that of the open one, so the caller's part is left out.
-    fn enter(&self, caller: &Self) -> u64 {
-        let inside = self
-            .name
-            .strip_prefix(&caller.name)
-            .and_then(|rest| rest.strip_prefix('.'));
-        if self.name.is_empty() || self.name == caller.name {
-            highwater::imply_phase(Phase::Forward);
-            return 0;
-        }
-        let guard = open_scope(inside.unwrap_or(&self.name));
-        if let Ok(mut scope) = self.scope.lock() {
-            *scope = guard.scope_id();
-        }
-        keep_scope(guard)
-    }
-
-    fn enter_again(&self) -> u64 {
-        // A thread that hasn't joined the backward pass has no phase to count the scope in.
-        let scope = self.scope.lock().ok().and_then(|scope| *scope);
-        let scope = scope.filter(|_| highwater::current_phase() == Some(Phase::Backward));
-        scope.map_or(0, |scope| keep_scope(scope.enter()))
     }
 }

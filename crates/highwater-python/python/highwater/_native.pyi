@@ -1,5 +1,6 @@
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from torch import Tensor
 
@@ -23,10 +24,33 @@ def expect_gradient(weight: Tensor) -> None: ...
 def note_gradient(gpu: int | None, name: str, bytes: int, has_gradient: bool) -> None: ...
 def describe_tensor(bytes: int, description: str) -> None: ...
 
+# A module's key is its `id`.
+def name_module(key: int, name: str, is_compiled: bool) -> None: ...
+def forget_module(key: int) -> None: ...
+def hook_calls(
+    function: Callable[..., Any],
+    *,
+    plain: Callable[..., Any],
+    outside: Callable[..., Any],
+    failed: Callable[[int, BaseException], None],
+    describe: Callable[[object], None],
+) -> None:
+    """Makes a call of `function` a scope, if a module that `enter_module` has entered is running.
+
+    `plain` is a copy of the function, and does its work. `outside` gets all other calls. `failed`
+    gets a scope's token and its error, and `describe` the outputs that `enter_module` asks for.
+    """
+
 # Each of these returns a token for `leave`, which must be called on the same thread.
 def enter_step() -> int: ...
 def enter_phase(name: Literal["backward", "optimizer", "eval"]) -> int: ...
 def enter_scope(name: str) -> int: ...
+def enter_module(key: int, kind: str, is_described: bool) -> int:
+    """Enters an outermost module. If it has no name, its scope is named `kind`."""
+
+def enter_module_again(key: int) -> int:
+    """Enters the scope that a module last ran in, as checkpointing runs it in the backward pass."""
+
 def leave(token: int, error: str | None = None) -> None: ...
 
 class ForeignBlock:
@@ -37,10 +61,3 @@ class FirstUpdate:
     """Make this just before an optimizer's first update."""
     def finish(self, state: list[Tensor]) -> None:
         """Counts the tensors as optimizer state, at the update's own peak too."""
-
-class Layer:
-    def __init__(self, name: str) -> None: ...
-    def enter(self, caller: Layer) -> int:
-        """Enters the module's scope, for a call from the module `caller`."""
-    def enter_again(self) -> int:
-        """Enters the scope that it last ran in, as checkpointing runs it in the backward pass."""

@@ -19,7 +19,7 @@ def begin_backward(loop: Loop, stores_gradients: bool) -> int | None:
     """Returns the phase's token, or None for a pass inside a pass or on a foreign thread."""
     if loop.is_in_backward or not loop.is_here():
         return None
-    if stores_gradients and loop.step is None and loop.caller is None:
+    if stores_gradients and loop.step is None and not loop.is_in_module:
         loop.trusts_eval_mode = False
         loop.begin_step()
     loop.passes += loop.step is not None
@@ -49,7 +49,7 @@ def install(loop: Loop) -> None:
             return run_engine(*args, **kwargs)
         except BaseException as error:
             leave_failed(token, error)
-            if loop.caller is None and not loop.is_in_update:
+            if not loop.is_in_module and not loop.is_in_update:
                 loop.end_own_step(error)
             raise
         finally:

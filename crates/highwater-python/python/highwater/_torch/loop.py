@@ -32,8 +32,7 @@ class Loop:
         self.scopes: list[OpenScope] = []
         # The tags that each new step gets.
         self.tags: list[tuple[str, str]] = []
-        # The innermost running module of the loop's thread.
-        self.caller: _native.Layer | None = None
+        self.is_in_module = False
         self.is_in_backward = False
         self.is_in_update = False
         # The backward passes of the latest step.

@@ -1,17 +1,18 @@
 """Makes each call of a module a scope.
 
-This wraps `Module._call_impl`, and puts no hook on any module. Hooks would be copied and pickled
-with the model, would turn off PyTorch's fast paths, and cost several times as much.
+This intercepts `Module._call_impl`, and puts no hook on any module. Hooks would be copied and
+pickled with the model, would turn off PyTorch's fast paths, and cost several times as much. Only the
+outermost calls come here. Native code measures the calls inside them.
 """
 
-import functools
 import sys
+import types
 import weakref
 from threading import get_ident
 from typing import Any
 
 import torch
-from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.compiler import is_compiling
 from torch.nn import Module
 
 from .. import _native
@@ -21,9 +22,6 @@ from .parents import Parents
 from .shield import leave_failed, never_compiled, shielded
 from .tensors import describe
 
-OUTSIDE = _native.Layer("")
-# A compiled module's own layers run only after a graph break, and are no scopes.
-COMPILED = _native.Layer("")
 DESCRIBED_STEPS = 2
 
 
@@ -32,14 +30,21 @@ def is_compiled(module: Module) -> bool:
     return dynamo is not None and isinstance(module, dynamo.OptimizedModule)
 
 
+def copy_of(function: types.FunctionType) -> types.FunctionType:
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
 class Modules:
     def __init__(self, loop: Loop, model_data: ModelData) -> None:
         self.loop = loop
         self.model_data = model_data
-        # By `id`, which is faster than a weak dictionary. An entry goes when its module does.
-        self.layers: dict[int, _native.Layer] = {}
+        # The `id` of each module that has a name. An entry goes when its module does.
+        self.named: set[int] = set()
         self.parents = Parents()
-        self.compiled: set[int] = set()
         self.trained: weakref.WeakSet[Module] = weakref.WeakSet()
 
     def add(self, model: Module) -> None:
@@ -61,53 +66,54 @@ class Modules:
         if id(module) in seen:
             return
         seen.add(id(module))
-        if id(module) not in self.layers:
+        if id(module) not in self.named:
+            self.named.add(id(module))
             weakref.finalize(module, self.forget, id(module)).atexit = False
-        is_wrapper = isinstance(module, torch.nn.parallel.DistributedDataParallel)
-        if is_compiled(module):
-            is_wrapper = True
-            self.compiled.add(id(module))
-        self.layers[id(module)] = _native.Layer(name or ("compiled" if is_compiled(module) else ""))
+        compiled = is_compiled(module)
+        is_wrapper = compiled or isinstance(module, torch.nn.parallel.DistributedDataParallel)
+        _native.name_module(id(module), name or ("compiled" if compiled else ""), compiled)
         for part, child in module.named_children():
             self.name_layers(child, name if is_wrapper else f"{name}.{part}".lstrip("."), seen)
 
     def forget(self, key: int) -> None:
-        self.layers.pop(key, None)
-        self.compiled.discard(key)
+        self.named.discard(key)
+        _native.forget_module(key)
 
     @shielded
-    def begin_outermost(self, module: Module) -> tuple[_native.Layer, int] | None:
-        """Prepares a call from outside all modules. Returns its layer, and a token for its phase."""
+    def begin_outermost(self, module: Module) -> int | None:
+        """Prepares a call from outside all modules. Returns a token for its phase, which may be 0."""
         loop = self.loop
         if is_compiling() or not loop.is_here():
             return None
-        if id(module) not in self.layers:
+        if id(module) not in self.named:
             if next(module.parameters(), None) is None:
                 # This is a loss, or a data loader's transform.
-                return None if loop.step is None else (_native.Layer(type(module).__name__), 0)
+                return None if loop.step is None else 0
             self.add(self.parents.root_of(module))
         loop.thread = get_ident()
         if module.training:
             self.trained.add(module)
         is_switched_off = loop.trusts_eval_mode and not module.training and module in self.trained
         if not torch.is_grad_enabled() or (is_switched_off and loop.step is None):
-            return self.layers[id(module)], 0 if loop.phases else _native.enter_phase("eval")
+            return 0 if loop.phases else _native.enter_phase("eval")
         loop.begin_step()
-        return self.layers[id(module)], 0
+        return 0
 
     def install(self) -> None:
         self.parents.install()
-        call_module = Module._call_impl
-        layers, compiled, loop, leave = self.layers, self.compiled, self.loop, _native.leave
+        loop, call_module = self.loop, copy_of(Module._call_impl)
 
         @never_compiled
-        def call_outermost(module: Module, args: Any, kwargs: Any) -> Any:
-            begun = self.begin_outermost(module)
-            if begun is None:
+        def call_outermost(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+            if loop.is_in_backward:
+                return call_again(module, args, kwargs)
+            # The running module is another thread's.
+            phase = None if loop.is_in_module else self.begin_outermost(module)
+            if phase is None:
                 return call_module(module, *args, **kwargs)
-            layer, phase = begun
-            token = layer.enter(OUTSIDE)
-            loop.caller = COMPILED if id(module) in compiled else layer
+            is_described = loop.steps_begun <= DESCRIBED_STEPS and loop.step is not None
+            token = _native.enter_module(id(module), type(module).__name__, is_described)
+            loop.is_in_module = True
             try:
                 return call_module(module, *args, **kwargs)
             except BaseException as error:
@@ -116,14 +122,13 @@ class Modules:
                 loop.end_own_step(error)
                 raise
             finally:
-                loop.caller = None
-                leave(token)
-                leave(phase)
+                loop.is_in_module = False
+                _native.leave(token)
+                _native.leave(phase)
 
         @never_compiled
         def call_again(module: Module, args: Any, kwargs: Any) -> Any:
-            layer = layers.get(id(module))
-            token = 0 if layer is None else layer.enter_again()
+            token = _native.enter_module_again(id(module))
             try:
                 return call_module(module, *args, **kwargs)
             except RuntimeError as error:
@@ -131,33 +136,12 @@ class Modules:
                 leave_failed(token, error)
                 raise
             finally:
-                leave(token)
+                _native.leave(token)
 
-        @functools.wraps(call_module)
-        @never_compiled
-        def call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
-            if is_dynamo_compiling():
-                return call_module(module, *args, **kwargs)
-            if loop.is_in_backward:
-                return call_again(module, args, kwargs)
-            caller = loop.caller
-            if caller is None:
-                return call_outermost(module, args, kwargs)
-            layer = layers.get(id(module))
-            if layer is None or caller is COMPILED or loop.thread != get_ident():
-                return call_module(module, *args, **kwargs)
-            token = layer.enter(caller)
-            loop.caller = COMPILED if compiled and id(module) in compiled else layer
-            try:
-                output = call_module(module, *args, **kwargs)
-            except BaseException as error:
-                leave_failed(token, error)
-                raise
-            finally:
-                loop.caller = caller
-                leave(token)
-            if loop.steps_begun <= DESCRIBED_STEPS and loop.step is not None:
-                describe(output)
-            return output
-
-        Module._call_impl = call
+        _native.hook_calls(
+            Module._call_impl,
+            plain=call_module,
+            outside=call_outermost,
+            failed=leave_failed,
+            describe=describe,
+        )

@@ -1,0 +1,154 @@
+//! Takes over the calls of PyTorch's `Module._call_impl`, through Python's vectorcall protocol.
+//!
+//! A wrapper in Python costs several microseconds for each module. This way the function also stays
+//! the same object, so torch.compile and tracebacks see nothing of Highwater.
+//!
+//! Python ends a daemon thread by unwinding its stack, wherever it has the GIL released. So no frame
+//! here holds a value with a destructor while Python runs, which rules out PyO3's own calls.
+#![allow(unsafe_code)]
+
+use crate::modules::{self, Route};
+use crate::regions::leave;
+use pyo3::exceptions::PyTypeError;
+use pyo3::ffi::{self, PyObject};
+use pyo3::prelude::*;
+use std::ffi::c_char;
+use std::panic::catch_unwind;
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+type Object = *mut PyObject;
+type Vectorcall = unsafe extern "C-unwind" fn(Object, *const Object, usize, Object) -> Object;
+
+/// The start of every type object. Python's stable interface has no getter for the last field.
+#[repr(C)]
+struct TypeHead {
+    _base: ffi::PyVarObject,
+    _name: *const c_char,
+    _sizes: [isize; 2],
+    _dealloc: *const (),
+    vectorcall_offset: isize,
+}
+
+/// Python functions. `_native.pyi` describes them.
+struct Hooks {
+    plain: Py<PyAny>,
+    outside: Py<PyAny>,
+    failed: Py<PyAny>,
+    describe: Py<PyAny>,
+}
+
+static HOOKS: OnceLock<Hooks> = OnceLock::new();
+
+#[pyfunction]
+#[pyo3(signature = (function, *, plain, outside, failed, describe))]
+pub fn hook_calls(
+    function: Bound<'_, PyAny>,
+    plain: Py<PyAny>,
+    outside: Py<PyAny>,
+    failed: Py<PyAny>,
+    describe: Py<PyAny>,
+) -> PyResult<()> {
+    let py = function.py();
+    let kind = py.import("types")?.getattr("FunctionType")?;
+    let functions = [&function, plain.bind(py), outside.bind(py)];
+    if !functions.iter().all(|each| each.get_type().is(&kind)) {
+        return Err(PyTypeError::new_err("expected Python functions"));
+    }
+    HOOKS.get_or_init(|| Hooks {
+        plain,
+        outside,
+        failed,
+        describe,
+    });
+    // SAFETY: it is a Python function, and this thread has the GIL.
+    unsafe { *vectorcall_of(function.as_ptr()) = call };
+    Ok(())
+}
+
+/// The field that Python calls a function through.
+///
+/// # Safety
+///
+/// `function` must be a live Python function.
+unsafe fn vectorcall_of(function: Object) -> *mut Vectorcall {
+    // SAFETY: a function's type has the protocol, and so gives the field's offset.
+    unsafe {
+        let kind = (*function).ob_type.cast::<TypeHead>();
+        function.byte_offset((*kind).vectorcall_offset).cast()
+    }
+}
+
+/// # Safety
+///
+/// The rules are those of any vectorcall function. The highest bit of `count` is a flag.
+unsafe extern "C-unwind" fn call(
+    _: Object,
+    arguments: *const Object,
+    count: usize,
+    keywords: Object,
+) -> Object {
+    // SAFETY: Python passes valid arguments, with the GIL held. `hook_calls` has set the hooks and
+    // checked their types before it installed this function.
+    unsafe {
+        let hooks = HOOKS.get().unwrap_unchecked();
+        let run = |function: &Py<PyAny>| {
+            let function = function.as_ptr();
+            (*vectorcall_of(function))(function, arguments, count, keywords)
+        };
+        let has_module = count << 1 > 0;
+        let route = has_module.then(|| catch_unwind(|| modules::begin_call((*arguments).addr())));
+        let (token, is_described) = match route.and_then(Result::ok) {
+            None | Some(Route::Plain) => return run(&hooks.plain),
+            Some(Route::Outside) => return run(&hooks.outside),
+            Some(Route::Entered {
+                token,
+                is_described,
+            }) => (token, is_described),
+        };
+        let output = run(&hooks.plain);
+        if output.is_null() {
+            report_error(hooks, token);
+        }
+        let _ = catch_unwind(|| leave(token, None));
+        match is_described && !output.is_null() {
+            true => described(hooks, output),
+            false => output,
+        }
+    }
+}
+
+/// Tells Python of the error that is set. It stays set, unless another interrupts the telling.
+#[cold]
+unsafe fn report_error(hooks: &Hooks, token: u64) {
+    let [mut kind, mut error, mut trace] = [null_mut(); 3];
+    // SAFETY: the three references are owned here, and are either given back or released.
+    unsafe {
+        ffi::PyErr_Fetch(&mut kind, &mut error, &mut trace);
+        ffi::PyErr_NormalizeException(&mut kind, &mut error, &mut trace);
+        let answer =
+            ffi::PyObject_CallFunction(hooks.failed.as_ptr(), c"KO".as_ptr(), token, error);
+        ffi::Py_DecRef(answer);
+        if answer.is_null() && ffi::PyErr_ExceptionMatches(ffi::PyExc_Exception) == 0 {
+            return [kind, error, trace]
+                .into_iter()
+                .for_each(|own| ffi::Py_DecRef(own));
+        }
+        ffi::PyErr_Restore(kind, error, trace);
+    }
+}
+
+/// Shows a module's output to Python, and returns it. An interruption takes its place.
+#[cold]
+unsafe fn described(hooks: &Hooks, output: Object) -> Object {
+    // SAFETY: `output` is owned here, and is either returned or released.
+    unsafe {
+        let answer = ffi::PyObject_CallFunction(hooks.describe.as_ptr(), c"(O)".as_ptr(), output);
+        if answer.is_null() {
+            ffi::Py_DecRef(output);
+            return answer;
+        }
+        ffi::Py_DecRef(answer);
+        output
+    }
+}

@@ -1,0 +1,108 @@
+//! The modules that have names, and the scopes of their calls. A module's key is its Python `id`.
+
+use crate::regions::{Caller, caller, keep_call, open_scope};
+use foldhash::fast::FixedState;
+use highwater::{Guard, Phase, ScopeId};
+use pyo3::prelude::*;
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+struct Layer {
+    name: Box<str>,
+    /// A compiled module's own layers run only after a graph break, and are no scopes.
+    is_compiled: bool,
+    /// The scope that the module last ran in.
+    scope: Option<ScopeId>,
+}
+
+type Layers = HashMap<usize, Layer, FixedState>;
+
+/// No Python runs under this lock, so a fork, which needs the GIL, never finds it taken.
+fn layers() -> MutexGuard<'static, Layers> {
+    static LAYERS: Mutex<Layers> = Mutex::new(HashMap::with_hasher(FixedState::with_seed(0)));
+    LAYERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[pyfunction]
+pub fn name_module(key: usize, name: &str, is_compiled: bool) {
+    let layer = Layer {
+        name: name.into(),
+        is_compiled,
+        scope: None,
+    };
+    layers().insert(key, layer);
+}
+
+#[pyfunction]
+pub fn forget_module(key: usize) {
+    layers().remove(&key);
+}
+
+/// How a module's call goes on.
+pub enum Route {
+    /// It is no scope.
+    Plain,
+    /// No measured module has made it, so Python decides what it means for the loop.
+    Outside,
+    Entered {
+        token: u64,
+        is_described: bool,
+    },
+}
+
+pub fn begin_call(key: usize) -> Route {
+    let Some(caller) = caller() else {
+        return Route::Outside;
+    };
+    let token = (!caller.is_compiled).then(|| enter(key, caller)).flatten();
+    token.map_or(Route::Plain, |token| Route::Entered {
+        token,
+        is_described: caller.is_described,
+    })
+}
+
+/// Returns `None` for a module that has no name.
+fn enter(key: usize, caller: Caller) -> Option<u64> {
+    let mut layers = layers();
+    let outer = layers.get(&caller.key).map_or("", |outer| &outer.name);
+    let guard = open_layer(&layers.get(&key)?.name, outer);
+    let layer = layers.get_mut(&key)?;
+    let scope = guard.as_ref().and_then(Guard::scope_id);
+    layer.scope = scope.or(layer.scope);
+    let own = Caller {
+        key,
+        is_compiled: layer.is_compiled,
+        ..caller
+    };
+    Some(keep_call(guard, Some(own)))
+}
+
+/// The core joins a scope's name to that of the open one, so the caller's part is left out.
+fn open_layer(name: &str, caller: &str) -> Option<Guard> {
+    if name.is_empty() || name == caller {
+        highwater::imply_phase(Phase::Forward);
+        return None;
+    }
+    let inside = name
+        .strip_prefix(caller)
+        .and_then(|rest| rest.strip_prefix('.'));
+    Some(open_scope(inside.unwrap_or(name)))
+}
+
+#[pyfunction]
+pub fn enter_module(key: usize, kind: &str, is_described: bool) -> u64 {
+    let outside = Caller {
+        key: 0,
+        is_compiled: false,
+        is_described,
+    };
+    enter(key, outside).unwrap_or_else(|| keep_call(open_layer(kind, ""), Some(outside)))
+}
+
+#[pyfunction]
+pub fn enter_module_again(key: usize) -> u64 {
+    // A thread that hasn't joined the backward pass has no phase to count the scope in.
+    let scope = layers().get(&key).and_then(|layer| layer.scope);
+    let scope = scope.filter(|_| highwater::current_phase() == Some(Phase::Backward));
+    scope.map_or(0, |scope| keep_call(Some(scope.enter()), None))
+}
