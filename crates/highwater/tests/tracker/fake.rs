@@ -115,3 +115,9 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
         std::thread::sleep(Duration::from_millis(10));
     }
 }
+
+/// Hold this while a test has a subscriber on its own thread. With only one subscriber in the
+/// process, `tracing` lets any thread that has none switch a span off for all.
+pub fn second_subscriber() -> tracing::Dispatch {
+    tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new())
+}

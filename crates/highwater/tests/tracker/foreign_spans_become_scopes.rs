@@ -14,6 +14,7 @@ fn measured(
     let (fake, tracker) = tracked();
     let _attached = tracker.attach();
     let subscriber = tracing_subscriber::registry().with(scope_layer(filter));
+    let _second = crate::fake::second_subscriber();
     tracing::subscriber::with_default(subscriber, || job(&fake, &tracker));
     assert_eq!(problems(&tracker), []);
 }

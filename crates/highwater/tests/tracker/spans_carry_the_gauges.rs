@@ -1,4 +1,4 @@
-use crate::fake::{CAPACITY, Done, GPU, tracked};
+use crate::fake::{CAPACITY, Done, GPU, second_subscriber, tracked};
 use highwater::chunk::{Chunk, Place, TensorState};
 use highwater::{Kind, ModelData, Phase, phase, scope, step};
 use std::fmt::{Debug, Write};
@@ -56,6 +56,7 @@ impl Layer<Registry> for Tree {
 fn trace(level: LevelFilter) -> (Vec<String>, u64) {
     let (tree, (fake, tracker)) = (Tree::default(), tracked());
     let subscriber = Registry::default().with(tree.clone()).with(level);
+    let _second = second_subscriber();
     let _subscribed = tracing::subscriber::set_default(subscriber);
     let _attached = tracker.attach();
     let _outside = tracing::info_span!("epoch").entered();
