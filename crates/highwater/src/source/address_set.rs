@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicU8, AtomicUsize};
 const VACANT: usize = 0;
 /// How many neighbouring buckets an address may go to.
 const REACH: usize = 2;
+/// The buckets that are tried first are one part in this many.
+const SMALL_PART: usize = 32;
 /// The usual alignment of a block.
 const UNIT: usize = 16;
 /// 2⁶⁴ over the golden ratio. Its multiples spread out evenly.
@@ -58,11 +60,15 @@ impl<const BUCKETS: usize, const KEYS: usize> AddressSet<BUCKETS, KEYS> {
         unit.wrapping_add(start) % KEYS
     }
 
-    /// The slots that an address with this key may take.
+    /// The slots that an address with this key may take. The first lie in a small part of the set,
+    /// which has room for a usual program's addresses and stays in the processor's cache.
     fn slots(&self, key: usize) -> impl Iterator<Item = &AtomicUsize> {
         let fraction = (key as u64).wrapping_mul(SPREAD) >> 32;
-        let first = ((fraction * BUCKETS as u64) >> 32) as usize;
-        (first..first + REACH).flat_map(|index| &self.buckets[index % BUCKETS].0)
+        let among = |buckets: &[Bucket]| ((fraction * buckets.len() as u64) >> 32) as usize;
+        let (small, large) = self.buckets.split_at(BUCKETS.div_ceil(SMALL_PART));
+        let first = among(large);
+        let further = (first..first + REACH).map(|index| &large[index % large.len()]);
+        (std::iter::once(&small[among(small)]).chain(further)).flat_map(|bucket| &bucket.0)
     }
 
     /// Returns false if there is no room for `address`.
