@@ -1,5 +1,6 @@
 //! The models and the settings whose steps are compared.
 
+use candle_core::Device;
 use highwater_demo::Config;
 
 /// A model with its batch.
@@ -17,6 +18,15 @@ pub struct Case {
     pub repeats: usize,
     /// The other settings take part in one round of this many, or in none.
     pub others_every: Option<usize>,
+}
+
+impl Case {
+    pub fn device(&self) -> candle_core::Result<Device> {
+        match self.is_on_gpu {
+            true => Device::new_cuda(0),
+            false => Ok(Device::Cpu),
+        }
+    }
 }
 
 const GPT2: Case = Case {
@@ -72,14 +82,19 @@ pub const CASES: [Case; 5] = [
     },
 ];
 
+/// The thin model's places in `CASES`.
+pub const THIN_ON_GPU: usize = 2;
+pub const THIN_ON_CPU: usize = 4;
+
 /// A setting's name, and the environment variable that makes it.
 pub type Setting = (&'static str, (&'static str, &'static str));
 
 pub const NO_TRACKER: Setting = ("no tracker", ("HIGHWATER_DISABLED", "1"));
 pub const DEFAULTS: Setting = ("defaults", ("HIGHWATER_STACKS", "auto"));
+pub const BLOCKS_UNTRACKED: Setting = ("blocks untracked", ("HIGHWATER_BLOCKS_DISABLED", "1"));
 /// The second process with no tracker shows how far two processes differ by themselves.
 pub const OTHERS: [Setting; 3] = [
     ("all stacks", ("HIGHWATER_STACKS", "always")),
-    ("blocks untracked", ("HIGHWATER_BLOCKS_DISABLED", "1")),
+    BLOCKS_UNTRACKED,
     NO_TRACKER,
 ];

@@ -3,10 +3,9 @@
 //! A tracker's hooks into the allocators stay for the life of its process. So each setting needs a
 //! process of its own, or the steps with no tracker would pay for block events too.
 
-use crate::cases::{CASES, Setting};
+use crate::cases::{Case, Setting};
 use crate::timing;
 use anyhow::{Context, Result, ensure};
-use candle_core::Device;
 use candle_nn::{AdamW, Optimizer, VarMap};
 use highwater_candle as hw;
 use highwater_demo::{Gpt, Text, weights};
@@ -20,15 +19,11 @@ const WARM_UP: usize = 2;
 
 /// Answers each line of input with a step's milliseconds, and its end with the number of hooks.
 /// The first step's time includes the tracker's start.
-pub fn serve(case: usize) -> Result<()> {
-    let case = CASES.get(case).context("there is no such case")?;
+pub fn serve(case: &Case) -> Result<()> {
     // glibc's allocator takes no lock until a process has a second thread. A tracker starts one, and
     // so do CUDA and rayon in any real trainer.
     std::thread::spawn(std::thread::park);
-    let device = match case.is_on_gpu {
-        true => Device::new_cuda(0)?,
-        false => Device::Cpu,
-    };
+    let device = case.device()?;
     let varmap = VarMap::new();
     let model = Gpt::new(&case.config, weights::trainable(1, &varmap, &device))?;
     let batch = Text::built_in(1).batch(case.batch, case.context, &device)?;
@@ -52,15 +47,16 @@ pub fn serve(case: usize) -> Result<()> {
         for _ in requests {
             println!("{}", step()?);
         }
-        // A scope has a row for each pass, and a hook at both ends of each.
-        let devices = highwater::Tracker::current().map(|tracker| tracker.status().devices);
-        let rows = devices
-            .into_iter()
-            .flatten()
-            .map(|device| device.scopes.len());
-        println!("{}", 2 * rows.max().unwrap_or(0));
+        let status = highwater::Tracker::current().map(|tracker| tracker.status());
+        println!("{}", status.as_ref().map_or(0, hooks_of));
         Ok(())
     })
+}
+
+/// A scope has a row for each pass, and a hook at both ends of each.
+pub fn hooks_of(status: &highwater::Status) -> usize {
+    let rows = status.devices.iter().map(|device| device.scopes.len());
+    2 * rows.max().unwrap_or(0)
 }
 
 pub struct Worker {

@@ -1,0 +1,69 @@
+//! What a hook costs with blocks untracked, to a fraction of a microsecond.
+//!
+//! Two processes differ by more than the hooks cost. With blocks untracked a tracker leaves nothing
+//! in the allocators, so one process can take steps with and without it in turns. The steps have no
+//! update, which has no hooks and would only add noise.
+
+use crate::cases::{BLOCKS_UNTRACKED, Case};
+use crate::timing::{self, median};
+use crate::worker::hooks_of;
+use anyhow::{Result, ensure};
+use candle_nn::VarMap;
+use highwater::Tracker;
+use highwater_candle as hw;
+use highwater_demo::{Gpt, Text, weights};
+use std::process::Command;
+
+pub const FLAG: &str = "--untracked";
+const PAIRS: usize = 300;
+
+/// Measures a case in a new process, whose environment has the setting.
+pub fn run(case: usize) -> Result<()> {
+    let (_, (variable, value)) = BLOCKS_UNTRACKED;
+    let directory = tempfile::tempdir()?;
+    let status = Command::new(std::env::current_exe()?)
+        .args([FLAG, &case.to_string()])
+        .env("HIGHWATER_DIR", directory.path())
+        .env(variable, value)
+        .status()?;
+    ensure!(status.success(), "the measuring process has failed");
+    Ok(())
+}
+
+pub fn measure(case: &Case) -> Result<()> {
+    let (device, varmap) = (case.device()?, VarMap::new());
+    let model = Gpt::new(&case.config, weights::trainable(1, &varmap, &device))?;
+    let batch = Text::built_in(1).batch(case.batch, case.context, &device)?;
+    let tracker = Tracker::builder().build();
+    let step = |is_tracked: bool| {
+        let _attached = is_tracked.then(|| tracker.attach());
+        timing::step(&model, &batch, |_| Ok(()))
+    };
+    {
+        let _attached = tracker.attach();
+        hw::track(&varmap);
+    }
+
+    let mut random = fastrand::Rng::with_seed(1);
+    let (mut plain, mut added) = (Vec::new(), Vec::new());
+    for _ in 0..PAIRS {
+        let (first, mut times) = (random.bool(), [0.0; 2]);
+        for is_tracked in [first, !first] {
+            times[usize::from(is_tracked)] = step(is_tracked)?;
+        }
+        plain.push(times[0]);
+        added.push(1e3 * (times[1] - times[0]));
+    }
+    let status = tracker.status();
+    ensure!(status.steps == PAIRS as u64, "plain steps were tracked");
+    let ((added, noise), hooks) = (median(added), hooks_of(&status) as f64);
+    println!(
+        "{}, blocks untracked: {added:+.0} ± {noise:.0} µs on {:.2} ms, or {:.2} ± {:.2} µs for \
+         each of {hooks} hooks",
+        case.name,
+        median(plain).0,
+        added / hooks,
+        noise / hooks,
+    );
+    Ok(())
+}
