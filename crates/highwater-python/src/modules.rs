@@ -2,6 +2,7 @@
 
 use crate::regions::{Caller, caller, keep_call, open_scope};
 use foldhash::fast::FixedState;
+use highwater::adapter::enter_child;
 use highwater::{Guard, Phase, ScopeId};
 use pyo3::prelude::*;
 use std::collections::HashMap;
@@ -11,8 +12,9 @@ struct Layer {
     name: Box<str>,
     /// A compiled module's own layers run only after a graph break, and are no scopes.
     is_compiled: bool,
-    /// The scope that the module last ran in.
+    /// The scope that the module last ran in, and the key of the module that called it.
     scope: Option<ScopeId>,
+    caller: usize,
 }
 
 type Layers = HashMap<usize, Layer, FixedState>;
@@ -29,6 +31,7 @@ pub fn name_module(key: usize, name: &str, is_compiled: bool) {
         name: name.into(),
         is_compiled,
         scope: None,
+        caller: 0,
     };
     layers().insert(key, layer);
 }
@@ -64,11 +67,18 @@ pub fn begin_call(key: usize) -> Route {
 /// Returns `None` for a module that has no name.
 fn enter(key: usize, caller: Caller) -> Option<u64> {
     let mut layers = layers();
-    let outer = layers.get(&caller.key).map_or("", |outer| &outer.name);
-    let guard = open_layer(&layers.get(&key)?.name, outer);
-    let layer = layers.get_mut(&key)?;
-    let scope = guard.as_ref().and_then(Guard::scope_id);
-    layer.scope = scope.or(layer.scope);
+    let mut layer = layers.get_mut(&key)?;
+    highwater::imply_phase(Phase::Forward);
+    let known = layer.scope.filter(|_| layer.caller == caller.key);
+    let mut guard = known.and_then(enter_child);
+    if guard.is_none() {
+        let outer = layers.get(&caller.key).map_or("", |outer| &outer.name);
+        guard = open_layer(&layers.get(&key)?.name, outer);
+        layer = layers.get_mut(&key)?;
+        if let Some(scope) = guard.as_ref().and_then(Guard::scope_id) {
+            (layer.scope, layer.caller) = (Some(scope), caller.key);
+        }
+    }
     let own = Caller {
         key,
         is_compiled: layer.is_compiled,
@@ -80,7 +90,6 @@ fn enter(key: usize, caller: Caller) -> Option<u64> {
 /// The core joins a scope's name to that of the open one, so the caller's part is left out.
 fn open_layer(name: &str, caller: &str) -> Option<Guard> {
     if name.is_empty() || name == caller {
-        highwater::imply_phase(Phase::Forward);
         return None;
     }
     let inside = name

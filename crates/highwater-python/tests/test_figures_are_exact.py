@@ -152,3 +152,36 @@ def test_weights_in_a_mapped_file_count_until_they_are_freed(train):
         tell(alive=alive, freed=host(highwater.status()).get("model", {}))
     """)
     assert run.printed == {"alive": {"parameters": WEIGHT_BYTES}, "freed": {}}
+
+
+def test_a_modules_path_follows_the_scopes_around_each_call(train):
+    run = train("""
+        import highwater
+        def twice(block, x):
+            with highwater.scope("again"):
+                x = block(x)
+            return block(x)
+        model.call = twice
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(3):
+            iterate(model, optimizer, x)
+    """)
+    layers = [f"blocks.{n}{part}" for n in (0, 1) for part in ("", ".up", ".act", ".down")]
+    paths = {"again", "head", *layers, *(f"again.{layer}" for layer in layers)}
+    assert run.scopes("forward").keys() == run.scopes("backward").keys() == paths
+
+
+def test_a_gradient_inside_a_module_leaves_the_later_layers_their_names(train):
+    run = train("""
+        def with_slope(block, x):
+            y = block(x)
+            (slope,) = torch.autograd.grad(y.sum(), block.up.bias, retain_graph=True)
+            return y + slope.sum()
+        model.call = with_slope
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(3):
+            iterate(model, optimizer, x)
+    """)
+    layers = [f"blocks.{n}{part}" for n in (0, 1) for part in ("", ".up", ".act", ".down")]
+    assert run.scopes("forward").keys() == {"head", *layers}
+    assert run.status["steps"] == 3

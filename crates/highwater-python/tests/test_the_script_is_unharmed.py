@@ -42,10 +42,56 @@ def test_with_no_compiler_steps_and_phases_work_with_one_warning(train, tmp_path
 
 
 def test_switched_off_it_leaves_no_trace(train):
-    body = STEPS + "    import highwater; highwater.watch(model); highwater.step()\n"
-    body += "    assert not hasattr(nn.Module._call_impl, '__wrapped__')"
+    body = (
+        STEPS
+        + """
+    import highwater
+    highwater.watch(model)
+    highwater.step()
+    tell(is_wrapped=hasattr(torch.autograd._engine_run_backward, "__wrapped__"))
+    """
+    )
     run = train(body, HIGHWATER_DISABLED="1")
     assert (run.statuses, run.process.stderr) == ([], "")
+    assert not run.printed["is_wrapped"] and train(body).printed["is_wrapped"]
+
+
+def test_a_daemon_thread_may_be_inside_a_module_when_the_script_ends(train):
+    run = train("""
+        import threading, time
+        is_inside = threading.Event()
+        def wait(*_):
+            is_inside.set()
+            while True:
+                time.sleep(0.001)
+        model.blocks[1].up.register_forward_hook(wait)
+        threading.Thread(target=model, args=[x], daemon=True).start()
+        is_inside.wait()
+        class Late:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        json.keeps_python_shutting_down = Late()
+    """)
+    assert run.process.stderr == ""
+
+
+def test_an_interruption_passes_through_the_modules(train):
+    run = train("""
+        def interrupt(*_):
+            raise KeyboardInterrupt("mine")
+        optimizer = torch.optim.SGD(model.parameters())
+        hook = model.blocks[1].up.register_forward_hook(interrupt)
+        try:
+            iterate(model, optimizer, x)
+        except KeyboardInterrupt as error:
+            tell(text=str(error))
+        hook.remove()
+        iterate(model, optimizer, x)
+    """)
+    assert run.printed == {"text": "mine"}
+    assert (run.status["steps"], run.status["failed_steps"]) == (1, 1)
+    assert run.scopes("forward").keys() == run.scopes("backward").keys()
+    assert {"blocks.1.up", "head"} <= run.scopes("forward").keys()
 
 
 def test_eight_ranks_that_start_at_once_compile_once(tmp_path, monkeypatch):

@@ -15,6 +15,7 @@
 //! | find the scope that an operation of the backward pass belongs to | [`Tape`] |
 //! | add rows for layers that can't be hooked going forward | [`scope_inside`], [`add_estimates`] |
 //! | give a scope the user's line, and not the adapter's | `#[track_caller]`, or [`enter_scope_at`] |
+//! | enter a layer's scope without handling its name | [`enter_child`] |
 //! | have cures use the framework's words | [`set_framework`] |
 //! | report weights that get no gradient | [`note_gradient`] |
 //! | give a large block its shape and dtype | [`describe_tensor`] |
@@ -32,7 +33,7 @@ pub use crate::tracker::blocks::{Block, BlockEvents, NewBlocks, register_probe};
 pub use crate::tracker::context::{Context, EnteredContext};
 pub use crate::tracker::estimates::{Estimate, add_estimates, scope_inside, scope_inside_at};
 pub use crate::tracker::observation::Observation;
-pub use crate::tracker::regions::enter_scope_at;
+pub use crate::tracker::regions::{enter_child, enter_scope_at};
 pub use framework::{describe_tensor, note_gradient, set_framework};
 pub use tape::{CallId, Tape};
 

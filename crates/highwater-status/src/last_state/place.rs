@@ -2,6 +2,7 @@
 
 use super::layout::MAX_PATH_BYTES;
 use crate::location::{Location, Phase};
+use smallvec::SmallVec;
 
 const PATH_WORDS: usize = MAX_PATH_BYTES / 8;
 
@@ -9,7 +10,8 @@ const PATH_WORDS: usize = MAX_PATH_BYTES / 8;
 #[derive(Clone, Debug, Default)]
 pub struct PackedPath {
     bytes: u64,
-    words: Box<[u64]>,
+    /// Most paths fit inline, which saves a cache miss at each boundary.
+    words: SmallVec<[u64; 4]>,
 }
 
 impl PackedPath {
@@ -45,7 +47,7 @@ impl Place<'_> {
     /// Gives `store` each word with its index. A first word of 0 stands for no place.
     #[inline]
     pub(super) fn encode(&self, store: impl Fn(usize, u64)) {
-        let (bytes, words) = (self.path).map_or((0, &[][..]), |path| (path.bytes, &path.words));
+        let (bytes, words) = (self.path).map_or((0, &[][..]), |path| (path.bytes, &path.words[..]));
         store(0, 1 + u64::from(self.is_training));
         store(1, self.phase as u64);
         store(2, self.step.map_or(0, |step| step + 1));

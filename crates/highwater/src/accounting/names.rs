@@ -1,6 +1,6 @@
 //! Scope paths, numbered so that a boundary handles no strings.
 
-use super::position::Position;
+use super::position::{Position, ROOT};
 use hashbrown::HashTable;
 use highwater_runtime::Lock;
 use highwater_status::last_state::{MAX_PATH_BYTES, PackedPath};
@@ -15,6 +15,8 @@ pub(crate) const MAX_NAMES: usize = 16_384;
 #[derive(Debug, Default)]
 pub(crate) struct ScopeName {
     pub id: u32,
+    /// The scope that was open when this one was first entered.
+    pub parent: u32,
     pub path: String,
     pub depth: u32,
     pub packed: PackedPath,
@@ -81,6 +83,7 @@ impl ScopeNames {
         let id = known.list.len() as u32 + 1;
         let name = Arc::new(ScopeName {
             id,
+            parent: parent.map_or(ROOT, |parent| parent.id),
             path: key.1.clone(),
             depth,
             packed: PackedPath::new(&key.1),
@@ -100,11 +103,20 @@ struct Child {
     id: u32,
 }
 
+/// A name, with copies of what a boundary needs of it. In a real step a boundary finds the caches
+/// cold, so each pointer that it follows costs as much as all its arithmetic.
+#[derive(Clone, Debug)]
+struct Cached {
+    packed: PackedPath,
+    parent: u32,
+    name: Arc<ScopeName>,
+}
+
 /// One thread's view of the [`ScopeNames`], which takes no lock for a path that it has seen.
 #[derive(Debug, Default)]
 pub(crate) struct NameCache {
     children: HashTable<Child>,
-    by_id: Vec<Option<Arc<ScopeName>>>,
+    by_id: Vec<Option<Cached>>,
 }
 
 impl NameCache {
@@ -158,7 +170,22 @@ impl NameCache {
 
     #[inline]
     pub fn get(&self, id: u32) -> Option<&ScopeName> {
-        self.by_id.get(id as usize)?.as_deref()
+        Some(&self.cached(id)?.name)
+    }
+
+    #[inline]
+    pub fn packed(&self, id: u32) -> Option<&PackedPath> {
+        Some(&self.cached(id)?.packed)
+    }
+
+    #[inline]
+    pub fn parent(&self, id: u32) -> Option<u32> {
+        Some(self.cached(id)?.parent)
+    }
+
+    #[inline]
+    fn cached(&self, id: u32) -> Option<&Cached> {
+        self.by_id.get(id as usize)?.as_ref()
     }
 
     fn keep(&mut self, name: Arc<ScopeName>) -> u32 {
@@ -166,7 +193,11 @@ impl NameCache {
         if self.by_id.len() <= id as usize {
             self.by_id.resize(id as usize + 1, None);
         }
-        self.by_id[id as usize] = Some(name);
+        self.by_id[id as usize] = Some(Cached {
+            packed: name.packed.clone(),
+            parent: name.parent,
+            name,
+        });
         id
     }
 }

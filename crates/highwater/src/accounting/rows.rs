@@ -130,20 +130,60 @@ enum Until {
 #[derive(Debug)]
 struct Entry {
     position: Position,
-    /// The visits that aren't shown yet.
-    gathering: Option<Figures>,
     /// The visits of this stretch that are shown already.
     earlier_in_stretch: Option<Figures>,
     shown: Option<(Figures, Until)>,
+}
+
+/// The visits that aren't shown yet, in the order in which they first ended. They lie side by side,
+/// since a scope that ends finds the caches cold.
+#[derive(Debug, Default)]
+struct Gathering {
+    visits: Vec<(Position, Figures)>,
+    /// For each slot, where in `visits` its position has last been. It is never cleared.
+    places: Vec<u32>,
+}
+
+impl Gathering {
+    #[inline]
+    fn place_of(&self, position: Position) -> Option<usize> {
+        let place = *self.places.get(slot_of(position))? as usize;
+        (self.visits.get(place)?.0 == position).then_some(place)
+    }
+
+    #[inline]
+    fn add(&mut self, position: Position, visit: &Figures, is_in_step: bool) {
+        if let Some(place) = self.place_of(position) {
+            return self.visits[place].1.merge(visit, is_in_step);
+        }
+        *slot_in(&mut self.places, position) = self.visits.len() as u32;
+        self.visits.push((position, *visit));
+    }
+}
+
+#[inline]
+fn slot_of(position: Position) -> usize {
+    // `UNSCOPED` wraps around to the first slots.
+    position.scope.wrapping_add(1) as usize * Phase::ALL.len() + position.phase as usize
+}
+
+/// The position's element in a list by slots, which grows with zeros.
+#[inline]
+fn slot_in(list: &mut Vec<u32>, position: Position) -> &mut u32 {
+    let slot = slot_of(position);
+    if list.len() <= slot {
+        list.resize(slot + 1, 0);
+    }
+    &mut list[slot]
 }
 
 /// The table of rows. A *stretch* is a step, or the time between two steps.
 #[derive(Debug, Default)]
 pub(crate) struct Rows {
     entries: Vec<Entry>,
-    /// For each scope and phase: its index in `entries` plus one, or zero.
+    /// For each slot: its index in `entries` plus one, or zero.
     index: Vec<u32>,
-    gathering: Vec<u32>,
+    gathering: Gathering,
     earlier_in_stretch: Vec<u32>,
     stretch: u64,
     last_step: u64,
@@ -153,23 +193,12 @@ pub(crate) struct Rows {
 impl Rows {
     #[inline]
     pub fn add(&mut self, position: Position, visit: &Figures, is_in_step: bool) {
-        let index = self.index_of(position);
-        match &mut self.entries[index as usize].gathering {
-            Some(sum) => sum.merge(visit, is_in_step),
-            first => {
-                *first = Some(*visit);
-                self.gathering.push(index);
-            }
-        }
+        self.gathering.add(position, visit, is_in_step);
     }
 
-    /// Adds a visit that failed outside steps. The stretch has it, but the gauges never show it.
+    /// Adds a visit to the stretch alone, as for one that failed outside steps. No gauge shows it.
     pub fn add_unshown(&mut self, position: Position, visit: &Figures) {
         let index = self.index_of(position);
-        self.keep_for_stretch(index, visit);
-    }
-
-    fn keep_for_stretch(&mut self, index: u32, visit: &Figures) {
         match &mut self.entries[index as usize].earlier_in_stretch {
             Some(earlier) => earlier.merge(visit, false),
             first => {
@@ -181,34 +210,22 @@ impl Rows {
 
     #[inline]
     fn index_of(&mut self, position: Position) -> u32 {
-        // `UNSCOPED` wraps around to the first slots.
-        let slot =
-            position.scope.wrapping_add(1) as usize * Phase::ALL.len() + position.phase as usize;
-        match self.index.get(slot) {
-            Some(&index) if index > 0 => index - 1,
-            _ => self.insert(slot, position),
+        let index = slot_in(&mut self.index, position);
+        if *index == 0 {
+            self.entries.push(Entry {
+                position,
+                earlier_in_stretch: None,
+                shown: None,
+            });
+            *index = self.entries.len() as u32;
         }
-    }
-
-    #[cold]
-    fn insert(&mut self, slot: usize, position: Position) -> u32 {
-        if self.index.len() <= slot {
-            self.index.resize(slot + 1, 0);
-        }
-        self.entries.push(Entry {
-            position,
-            gathering: None,
-            earlier_in_stretch: None,
-            shown: None,
-        });
-        self.index[slot] = self.entries.len() as u32;
-        self.index[slot] - 1
+        *index - 1
     }
 
     /// Takes bytes that have turned out to be its children's off a row that is being gathered.
     pub fn reduce_own_share(&mut self, position: Position, bytes: u64) {
-        let entry = (self.entries.iter_mut()).find(|entry| entry.position == position);
-        if let Some(figures) = entry.and_then(|entry| entry.gathering.as_mut()) {
+        if let Some(place) = self.gathering.place_of(position) {
+            let figures = &mut self.gathering.visits[place].1;
             figures.own_growth = figures.own_growth.saturating_sub(bytes);
             figures.own_retained = figures.own_retained.saturating_sub_unsigned(bytes);
         }
@@ -223,39 +240,35 @@ impl Rows {
     /// Shows what has been gathered outside steps.
     #[inline]
     pub fn show_outside(&mut self) {
-        for place in 0..self.gathering.len() {
-            let index = self.gathering[place];
-            if let Some(visits) = self.entries[index as usize].gathering {
-                self.keep_for_stretch(index, &visits);
-            }
+        for place in 0..self.gathering.visits.len() {
+            let (position, visits) = self.gathering.visits[place];
+            self.add_unshown(position, &visits);
         }
         self.show(Until::Replaced);
     }
 
     #[inline]
     fn show(&mut self, until: Until) {
-        for index in self.gathering.drain(..) {
-            let entry = &mut self.entries[index as usize];
-            let until = if entry.position.phase == Phase::Eval {
+        for place in 0..self.gathering.visits.len() {
+            let (position, figures) = self.gathering.visits[place];
+            let until = if position.phase == Phase::Eval {
                 self.last_evaluation = self.stretch;
                 Until::NextEvaluation(self.stretch)
             } else {
                 until
             };
-            entry.shown = entry.gathering.take().map(|figures| (figures, until));
+            let index = self.index_of(position);
+            self.entries[index as usize].shown = Some((figures, until));
         }
+        self.gathering.visits.clear();
     }
 
     /// Begins the next stretch. What hasn't been shown, as after a failed step, is forgotten.
     pub fn begin_stretch(&mut self) {
         self.stretch += 1;
-        for index in self
-            .gathering
-            .drain(..)
-            .chain(self.earlier_in_stretch.drain(..))
-        {
-            let entry = &mut self.entries[index as usize];
-            (entry.gathering, entry.earlier_in_stretch) = (None, None);
+        self.gathering.visits.clear();
+        for index in self.earlier_in_stretch.drain(..) {
+            self.entries[index as usize].earlier_in_stretch = None;
         }
     }
 
@@ -280,26 +293,24 @@ impl Rows {
 
     /// The rows of the stretch that is running, in the order in which they first ended.
     pub fn of_stretch(&self, is_step: bool) -> Vec<Row> {
-        let entry = |&index: &u32| &self.entries[index as usize];
-        let only_gathering =
-            (self.gathering.iter().map(entry)).filter(|entry| entry.earlier_in_stretch.is_none());
-        let entries = self
-            .earlier_in_stretch
-            .iter()
-            .map(entry)
-            .chain(only_gathering);
-        let row = |entry: &Entry| {
-            let mut figures = entry.earlier_in_stretch.or(entry.gathering)?;
-            if let (Some(_), Some(newer)) = (entry.earlier_in_stretch, &entry.gathering) {
-                figures.merge(newer, false);
+        let mut newer: Vec<_> = self.gathering.visits.iter().map(Some).collect();
+        let mut all = Vec::new();
+        for &index in &self.earlier_in_stretch {
+            let entry = &self.entries[index as usize];
+            let mut figures = entry.earlier_in_stretch.unwrap_or_default();
+            let place = self.gathering.place_of(entry.position);
+            if let Some((_, visits)) = place.and_then(|place| newer[place].take()) {
+                figures.merge(visits, false);
             }
-            Some(Row {
-                position: entry.position,
-                figures,
-                is_open: false,
-                is_from_training: is_step && entry.position.phase != Phase::Eval,
-            })
+            all.push((entry.position, figures));
+        }
+        let row = |(position, figures): (Position, Figures)| Row {
+            position,
+            figures,
+            is_open: false,
+            is_from_training: is_step && position.phase != Phase::Eval,
         };
-        entries.filter_map(row).collect()
+        all.extend(newer.into_iter().flatten());
+        all.into_iter().map(row).collect()
     }
 }

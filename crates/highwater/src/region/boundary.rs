@@ -262,7 +262,7 @@ impl Boundaries {
             && self.job.is_live()
         {
             let open = context.map(|context| Place {
-                path: self.names.get(context.scope).map(|name| &name.packed),
+                path: self.names.packed(context.scope),
                 phase: context.position().phase,
                 step: context.step,
                 is_training: context.role != Role::Unrelated,

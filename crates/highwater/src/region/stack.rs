@@ -270,6 +270,13 @@ impl Stack {
         )
     }
 
+    /// Whether `scope` was first entered from the scope that is open.
+    #[inline]
+    pub fn is_parent_of(&self, scope: u32) -> bool {
+        let open = self.context().map(|context| context.scope);
+        open.is_some() && open == self.boundaries.names.parent(scope)
+    }
+
     /// Takes on a context from another thread or task. With `None`, the next region is outermost.
     pub fn enter_carried(&mut self, carried: Option<Context>) -> Option<NonZeroU64> {
         let context = match carried {

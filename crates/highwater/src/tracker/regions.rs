@@ -86,6 +86,28 @@ pub fn enter_scope_at(name: &str, source: &dyn Display) -> Guard {
     Guard::open(|stack| stack.enter_named(name, source))
 }
 
+/// Enters `scope` if its path continues that of the open scope, and else returns `None`. It is for
+/// an adapter that remembers a layer's scope, which costs less than looking its name up.
+///
+/// ```
+/// use highwater::adapter::enter_child;
+///
+/// let tracker = highwater::Tracker::builder().publish(false).build();
+/// let _attached = tracker.attach();
+/// let _block = highwater::enter_scope("blocks.3");
+/// let attn = highwater::enter_scope("attn").scope_id().unwrap();
+/// assert!(enter_child(attn).is_some());
+///
+/// let _mlp = highwater::enter_scope("mlp");
+/// assert!(enter_child(attn).is_none());
+/// ```
+#[inline]
+pub fn enter_child(scope: ScopeId) -> Option<Guard> {
+    let is_child = with_stack(|stack| Some(stack.is_parent_of(scope.name)))?;
+    let guard = is_child.then(|| scope.enter());
+    guard.filter(|guard| guard.key.is_some())
+}
+
 /// `src/train.rs:63`
 pub(super) struct SourceLine(pub &'static Location<'static>);
 

@@ -53,15 +53,17 @@ class Loop:
             self.steps_begun, self.passes = self.steps_begun + 1, 0
             for key, value in self.tags:
                 _native.tag(key, value)
-            with self.scopes_set_aside():
-                self.step = _native.enter_step()
+            self.leave_scopes()
+            self.step = _native.enter_step()
+            self.enter_scopes_again()
 
     @shielded
     def end_step(self, error: str | None = None) -> None:
         if self.step is not None and self.is_here():
-            with self.scopes_set_aside(error):
-                _native.leave(self.step, error)
-                self.step = None
+            self.leave_scopes(error)
+            _native.leave(self.step, error)
+            self.step = None
+            self.enter_scopes_again()
 
     @shielded
     def end_own_step(self, error: BaseException | None = None) -> None:
@@ -92,12 +94,12 @@ class Loop:
         finally:
             self.tags.remove((key, value))
 
-    @contextmanager
-    def scopes_set_aside(self, error: str | None = None) -> Iterator[None]:
+    def leave_scopes(self, error: str | None = None) -> None:
         """A step may begin or end inside the user's scopes, which then go on beyond that point."""
         for scope in reversed(self.scopes):
             _native.leave(scope.token, error)
-        yield
+
+    def enter_scopes_again(self) -> None:
         for scope in self.scopes:
             scope.token = _native.enter_scope(scope.name)
 

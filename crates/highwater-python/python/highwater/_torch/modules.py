@@ -42,10 +42,10 @@ class Modules:
     def __init__(self, loop: Loop, model_data: ModelData) -> None:
         self.loop = loop
         self.model_data = model_data
-        # The `id` of each module that has a name. An entry goes when its module does.
-        self.named: set[int] = set()
+        # Whether each module that has a name has been called in training mode, by its `id`. An
+        # entry goes when its module does.
+        self.named: dict[int, bool] = {}
         self.parents = Parents()
-        self.trained: weakref.WeakSet[Module] = weakref.WeakSet()
 
     def add(self, model: Module) -> None:
         """Names the model's layers. A second model's names begin with its class."""
@@ -67,7 +67,7 @@ class Modules:
             return
         seen.add(id(module))
         if id(module) not in self.named:
-            self.named.add(id(module))
+            self.named[id(module)] = False
             weakref.finalize(module, self.forget, id(module)).atexit = False
         compiled = is_compiled(module)
         is_wrapper = compiled or isinstance(module, torch.nn.parallel.DistributedDataParallel)
@@ -76,7 +76,7 @@ class Modules:
             self.name_layers(child, name if is_wrapper else f"{name}.{part}".lstrip("."), seen)
 
     def forget(self, key: int) -> None:
-        self.named.discard(key)
+        self.named.pop(key, None)
         _native.forget_module(key)
 
     @shielded
@@ -91,9 +91,10 @@ class Modules:
                 return None if loop.step is None else 0
             self.add(self.parents.root_of(module))
         loop.thread = get_ident()
-        if module.training:
-            self.trained.add(module)
-        is_switched_off = loop.trusts_eval_mode and not module.training and module in self.trained
+        if module.training and id(module) in self.named:
+            self.named[id(module)] = True
+        was_trained = not module.training and self.named.get(id(module), False)
+        is_switched_off = loop.trusts_eval_mode and was_trained
         if not torch.is_grad_enabled() or (is_switched_off and loop.step is None):
             return 0 if loop.phases else _native.enter_phase("eval")
         loop.begin_step()

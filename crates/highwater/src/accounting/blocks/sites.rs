@@ -45,36 +45,40 @@ impl SiteGrowth {
     }
 }
 
+/// What a block's event touches. It fits in one cache line, so the site's growth is kept apart.
 #[derive(Debug, Default)]
 struct Entry {
     new: Count,
     old: Count,
     is_changed: bool,
     was_emptied: bool,
-    growth: SiteGrowth,
+    /// The last step that set a record of bytes.
+    last_record: u64,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Sites {
     entries: Vec<Entry>,
+    /// In the order of `entries`.
+    growths: Vec<SiteGrowth>,
     /// For each site: its index in `entries` plus one, or zero.
     index: Vec<u32>,
     changed: Vec<u32>,
 }
 
 impl Sites {
-    /// Counts a new block, and returns how the site has developed so far.
+    /// Counts a new block. Returns the step of the site's last record, and how it has developed.
     #[inline]
-    pub fn add(&mut self, site: Site, bytes: u64) -> &SiteGrowth {
-        let entry = self.change(site);
+    pub fn add(&mut self, site: Site, bytes: u64) -> (u64, &SiteGrowth) {
+        let (entry, growth) = self.change(site);
         entry.new.bytes += bytes;
         entry.new.blocks += 1;
-        &entry.growth
+        (entry.last_record, growth)
     }
 
     #[inline]
     pub fn remove(&mut self, site: Site, age: Age, bytes: u64) {
-        let entry = self.change(site);
+        let (entry, growth) = self.change(site);
         let count = match age {
             Age::New => &mut entry.new,
             Age::Old => &mut entry.old,
@@ -82,13 +86,12 @@ impl Sites {
         count.bytes -= bytes;
         count.blocks -= 1;
         if age == Age::Old {
-            entry.was_emptied |=
-                entry.new.bytes + entry.old.bytes < entry.growth.alive.bytes.now / 2;
+            entry.was_emptied |= entry.new.bytes + entry.old.bytes < growth.alive.bytes.now / 2;
         }
     }
 
     #[inline]
-    fn change(&mut self, site: Site) -> &mut Entry {
+    fn change(&mut self, site: Site) -> (&mut Entry, &SiteGrowth) {
         let slot = site.bits() as usize;
         if self.index.get(slot).is_none_or(|&index| index == 0) {
             self.insert(site);
@@ -98,16 +101,18 @@ impl Sites {
         if !std::mem::replace(&mut entry.is_changed, true) {
             self.changed.push(index);
         }
-        entry
+        (entry, &self.growths[index as usize])
     }
 
     #[cold]
     fn insert(&mut self, site: Site) {
         let slot = site.bits() as usize;
         self.index.resize(self.index.len().max(slot + 1), 0);
-        let mut entry = Entry::default();
-        entry.growth.site = site;
-        self.entries.push(entry);
+        self.entries.push(Entry::default());
+        self.growths.push(SiteGrowth {
+            site,
+            ..SiteGrowth::default()
+        });
         self.index[slot] = self.entries.len() as u32;
     }
 
@@ -125,7 +130,7 @@ impl Sites {
         };
         self.changed.retain(|&index| {
             let entry = &mut self.entries[index as usize];
-            let Entry { old, growth, .. } = entry;
+            let (old, growth) = (&mut entry.old, &mut self.growths[index as usize]);
             sample(&mut growth.old, *old);
             let new = std::mem::take(&mut entry.new);
             old.bytes += new.bytes;
@@ -134,6 +139,7 @@ impl Sites {
                 sample(&mut growth.alive, *old) & std::mem::take(&mut entry.was_emptied);
             growth.refills =
                 (growth.refills + u64::from(is_refill)).min(growth.alive.bytes.records);
+            entry.last_record = growth.old.bytes.last.step.max(growth.alive.bytes.last.step);
             // Blocks that have just become old change the next sample.
             entry.is_changed = new.blocks > 0;
             entry.is_changed
@@ -143,13 +149,13 @@ impl Sites {
 
     pub fn is_rising(&self, site: Site) -> bool {
         let index = self.index.get(site.bits() as usize);
-        let entry = index.and_then(|index| self.entries.get(index.checked_sub(1)? as usize));
-        entry.is_some_and(|entry| entry.growth.is_rising())
+        let growth = index.and_then(|index| self.growths.get(index.checked_sub(1)? as usize));
+        growth.is_some_and(SiteGrowth::is_rising)
     }
 
     /// The sites that hold more than when their streak began.
     pub fn grown(&self) -> impl Iterator<Item = SiteGrowth> {
-        let all = self.entries.iter().map(|entry| entry.growth);
+        let all = self.growths.iter().copied();
         all.filter(|growth| growth.alive.bytes.gain() > 0 || growth.old.bytes.gain() > 0)
     }
 }

@@ -1,7 +1,7 @@
 //! Decides which blocks get a stack trace. A trace costs about as much as twenty block events.
 
 use super::sites::SiteGrowth;
-use crate::accounting::trend::Record;
+use crate::accounting::position::Site;
 
 /// The value of `HIGHWATER_STACKS`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,17 +75,23 @@ impl StackBudget {
         }
     }
 
-    /// Whether to take a trace for a new block of this site.
+    /// Whether to take a trace for a new block. `past` is what `Sites::add` has returned for it.
     #[inline]
-    pub fn allows(&mut self, growth: &SiteGrowth, bytes: u64, most_listed: u64) -> bool {
+    pub fn allows(
+        &mut self,
+        site: Site,
+        past: (u64, &SiteGrowth),
+        bytes: u64,
+        most_listed: u64,
+    ) -> bool {
         if self.mode != Stacks::Auto {
             return self.mode == Stacks::Always;
         }
-        let is_in_step = growth.site.is_in_step();
+        let is_in_step = site.is_in_step();
         (is_in_step && self.steps_ended < EARLY_STEPS && self.early.take())
             || (bytes >= most_listed / LARGE_PART && self.large.take())
             || (!is_in_step && self.outside.take())
-            || (may_leak(growth, bytes, self.steps_ended) && self.suspected.take())
+            || (may_leak(past, bytes, self.steps_ended) && self.suspected.take())
     }
 
     pub fn end_step(&mut self) {
@@ -102,16 +108,20 @@ impl StackBudget {
 
 /// Whether a block of this size could be a good part of what the site has lately gained.
 #[inline]
-fn may_leak(growth: &SiteGrowth, bytes: u64, step: u64) -> bool {
-    let (kept, copied) = (growth.old.bytes.last, growth.alive.bytes.last);
+fn may_leak((last_record, growth): (u64, &SiteGrowth), bytes: u64, step: u64) -> bool {
     // A site that has long stopped rising mustn't use up the allowance.
-    let is_recent = |record: Record| record.step > EARLY_STEPS && step / 3 <= record.step;
+    let is_recent = |record: u64| record > EARLY_STEPS && step / 3 <= record;
+    if !is_recent(last_record) {
+        return false;
+    }
+    let (kept, copied) = (growth.old.bytes.last, growth.alive.bytes.last);
     let sizes = || match growth.old.blocks.last.rise {
         0 | 1 => kept.rise / 2..=kept.rise.saturating_mul(2),
         blocks => kept.rise / blocks / 2..=kept.rise,
     };
-    let is_kept_for_good = is_recent(kept) && sizes().contains(&bytes);
-    let is_growing_copy =
-        is_recent(copied) && growth.alive.bytes.records > 4 && bytes >= growth.alive.bytes.now / 4;
+    let is_kept_for_good = is_recent(kept.step) && sizes().contains(&bytes);
+    let is_growing_copy = is_recent(copied.step)
+        && growth.alive.bytes.records > 4
+        && bytes >= growth.alive.bytes.now / 4;
     is_kept_for_good || is_growing_copy
 }

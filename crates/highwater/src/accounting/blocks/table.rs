@@ -140,8 +140,8 @@ impl BlockTable {
         self.most_listed = self.most_listed.max(self.total);
         self.origins[origin_of_new(site.position().phase, self.first_step.is_some())] += bytes;
         self.counts[site.position().phase as usize] += 1;
-        let growth = self.sites.add(site, bytes);
-        !self.is_in_ledger_change && self.budget.allows(growth, bytes, self.most_listed)
+        let past = self.sites.add(site, bytes);
+        !self.is_in_ledger_change && self.budget.allows(site, past, bytes, self.most_listed)
     }
 
     pub fn set_stack(&mut self, address: u64, stack: StackId) {
