@@ -4,12 +4,15 @@ Each way takes turns with the plain step, and the table gives the median differe
 It needs torch, transformers and an optimized build of the package `highwater`, and
 downloads nothing. Arguments pick PyTorch's ways by a part of their names.
 
-Highwater can't be switched off in a process, so measured processes take turns with plain ones.
-There are several of each, which shows how much processes differ by themselves.
+Highwater can't be switched off in a process, and two processes differ by more than it
+costs. So several plain processes take turns, half of them then start Highwater, and
+the figure is how far that changes the difference between the halves.
 """
 
 import contextlib
 import functools
+import math
+import random
 import statistics
 import subprocess
 import sys
@@ -18,19 +21,20 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import highwater
 import torch
 import transformers
 from torch.distributed._tools.mem_tracker import MemTracker
 
 ROUNDS = 5
 STEPS = 4
-PROCESSES = 3
+PROCESSES = 4
 # What the processes are asked to time, in which unit, and how often. On the smaller batch the host
-# can set the pace, and on the larger one the GPU does.
+# sets the pace of the forward pass, and on the larger one the GPU does.
 QUESTIONS = [
-    ("step of 4x256", "ms", 10),
-    ("step of 8x256", "ms", 4),
-    ("module", "us", 3),
+    ("step of 4x256", "ms", 60),
+    ("step of 8x256", "ms", 6),
+    ("module", "us", 6),
 ]
 Way = Callable[[], contextlib.AbstractContextManager[None]]
 
@@ -136,6 +140,10 @@ def serve() -> None:
         if question in batches:
             trainer.tokens = batches[question]
             print(trainer.milliseconds(), flush=True)
+        elif question == "start":
+            highwater.watch(trainer.model, trainer.optimizer)
+            trainer.milliseconds()
+            print(len(highwater.status()["devices"][0]["scopes"]), flush=True)
         else:
             print(microseconds_for_each_module(), flush=True)
 
@@ -146,33 +154,49 @@ def ask(process: subprocess.Popen[str], what: str) -> float:
     return float(process.stdout.readline())
 
 
+def take_turns(processes: list[subprocess.Popen[str]]) -> list[tuple[float, ...]]:
+    """For each question: the second half's time, what the first adds, and its variance."""
+    answers: list[tuple[float, ...]] = []
+    half = len(processes) // 2
+    for what, _, rounds in QUESTIONS:
+        plain, added = [], []
+        for _ in range(rounds):
+            order = random.sample(processes, len(processes))
+            times = {each: ask(each, what) for each in order}
+            plain.append(statistics.mean(times[each] for each in processes[half:]))
+            added.append(statistics.mean(times[each] for each in processes[:half]))
+            added[-1] -= plain[-1]
+        # Resampling gives the variance of a median.
+        medians = [statistics.median(random.choices(added, k=rounds)) for _ in range(999)]
+        answers.append(
+            (*map(statistics.median, (plain, added)), statistics.variance(medians))
+        )
+    return answers
+
+
 def compare_highwater() -> None:
-    launchers = {"plain": [], "Highwater": ["-m", "highwater"]}
+    command, pipe = [sys.executable, __file__, "--serve"], subprocess.PIPE
     with contextlib.ExitStack() as stack:
         processes = [
-            (name, stack.enter_context(start_server(launcher)))
-            for _ in range(PROCESSES)
-            for name, launcher in launchers.items()
-        ]
-        for what, unit, rounds in QUESTIONS:
-            timings = [
-                [ask(each, what) for _, each in processes] for _ in range(rounds)
-            ]
-            medians: dict[str, list[float]] = {name: [] for name in launchers}
-            for (name, _), own in zip(processes, zip(*timings)):
-                medians[name].append(round(statistics.median(own), 2))
-            plain, measured = map(statistics.mean, medians.values())
-            print(
-                f"Highwater, each {what}: {measured - plain:+.2f} {unit} on {plain:.1f} "
-                f"{unit} ({measured / plain - 1:+.1%}); each process: {medians}",
-                flush=True,
+            stack.enter_context(
+                subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
             )
-
-
-def start_server(launcher: list[str]) -> subprocess.Popen[str]:
-    command = [sys.executable, *launcher, __file__, "--serve"]
-    pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+            for _ in range(PROCESSES)
+        ]
+        before = take_turns(processes)
+        for each in processes[: PROCESSES // 2]:
+            if not ask(each, "start"):
+                sys.exit("Highwater has measured no layer")
+        after = take_turns(processes)
+    for (what, unit, _), first, second in zip(QUESTIONS, before, after):
+        plain, added = second[0], second[1] - first[1]
+        reach = 1.96 * math.sqrt(first[2] + second[2])
+        print(
+            f"Highwater, each {what}: {added:+.2f} ± {reach:.2f} {unit} on {plain:.1f} "
+            f"{unit} ({added / plain:+.2%} ± {reach / plain:.2%}); "
+            f"the halves differed by {first[1]:+.2f} {unit} without it",
+            flush=True,
+        )
 
 
 def main(wanted: list[str]) -> None:
