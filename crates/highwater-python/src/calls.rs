@@ -1,10 +1,11 @@
 //! Takes over the calls of PyTorch's `Module._call_impl`, through Python's vectorcall protocol.
 //!
 //! A wrapper in Python costs several microseconds for each module. This way the function also stays
-//! the same object, so torch.compile and tracebacks see nothing of Highwater.
+//! the same object, so torch.compile sees nothing of Highwater.
 //!
-//! Python ends a daemon thread by unwinding its stack, wherever it has the GIL released. So no frame
-//! here holds a value with a destructor while Python runs, which rules out PyO3's own calls.
+//! Python ends a daemon thread by unwinding its stack, wherever it has the GIL released. So a frame
+//! that runs Python holds no value with a destructor and catches no panic, which rules out PyO3's
+//! own calls.
 #![allow(unsafe_code)]
 
 use crate::modules::{self, Route};
@@ -13,12 +14,20 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use std::ffi::c_char;
-use std::panic::catch_unwind;
+use std::panic::{UnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 type Object = *mut PyObject;
 type Vectorcall = unsafe extern "C-unwind" fn(Object, *const Object, usize, Object) -> Object;
+
+// Each of these can run Python. PyO3 declares them as functions that never unwind.
+unsafe extern "C-unwind" {
+    fn PyObject_CallFunction(function: Object, format: *const c_char, ...) -> Object;
+    fn PyErr_NormalizeException(kind: *mut Object, error: *mut Object, trace: *mut Object);
+    fn PyErr_Restore(kind: Object, error: Object, trace: Object);
+    fn Py_DecRef(object: Object);
+}
 
 /// The start of every type object. Python's stable interface has no getter for the last field.
 #[repr(C)]
@@ -63,7 +72,14 @@ pub fn hook_calls(
     });
     // SAFETY: it is a Python function, and this thread has the GIL.
     unsafe { *vectorcall_of(function.as_ptr()) = call };
-    Ok(())
+    // This resets the function's version, without which Python 3.13 would inline a direct call.
+    function.setattr("__defaults__", function.getattr("__defaults__")?)
+}
+
+/// Catches a panic in a frame of its own, which has returned before Python runs again.
+#[inline(never)]
+fn shielded<T>(work: impl FnOnce() -> T + UnwindSafe) -> Option<T> {
+    catch_unwind(work).ok()
 }
 
 /// The field that Python calls a function through.
@@ -97,8 +113,8 @@ unsafe extern "C-unwind" fn call(
             (*vectorcall_of(function))(function, arguments, count, keywords)
         };
         let has_module = count << 1 > 0;
-        let route = has_module.then(|| catch_unwind(|| modules::begin_call((*arguments).addr())));
-        let (token, is_described) = match route.and_then(Result::ok) {
+        let route = has_module.then(|| shielded(|| modules::begin_call((*arguments).addr())));
+        let (token, is_described) = match route.flatten() {
             None | Some(Route::Plain) => return run(&hooks.plain),
             Some(Route::Outside) => return run(&hooks.outside),
             Some(Route::Entered {
@@ -110,7 +126,7 @@ unsafe extern "C-unwind" fn call(
         if output.is_null() {
             report_error(hooks, token);
         }
-        let _ = catch_unwind(|| leave(token, None));
+        shielded(|| leave(token, None));
         match is_described && !output.is_null() {
             true => described(hooks, output),
             false => output,
@@ -125,16 +141,16 @@ unsafe fn report_error(hooks: &Hooks, token: u64) {
     // SAFETY: the three references are owned here, and are either given back or released.
     unsafe {
         ffi::PyErr_Fetch(&mut kind, &mut error, &mut trace);
-        ffi::PyErr_NormalizeException(&mut kind, &mut error, &mut trace);
-        let answer =
-            ffi::PyObject_CallFunction(hooks.failed.as_ptr(), c"KO".as_ptr(), token, error);
-        ffi::Py_DecRef(answer);
+        PyErr_NormalizeException(&mut kind, &mut error, &mut trace);
+        let (failed, before) = (hooks.failed.as_ptr(), token - 1);
+        let answer = PyObject_CallFunction(failed, c"KO".as_ptr(), before, error);
+        Py_DecRef(answer);
         if answer.is_null() && ffi::PyErr_ExceptionMatches(ffi::PyExc_Exception) == 0 {
             return [kind, error, trace]
                 .into_iter()
-                .for_each(|own| ffi::Py_DecRef(own));
+                .for_each(|own| Py_DecRef(own));
         }
-        ffi::PyErr_Restore(kind, error, trace);
+        PyErr_Restore(kind, error, trace);
     }
 }
 
@@ -143,12 +159,12 @@ unsafe fn report_error(hooks: &Hooks, token: u64) {
 unsafe fn described(hooks: &Hooks, output: Object) -> Object {
     // SAFETY: `output` is owned here, and is either returned or released.
     unsafe {
-        let answer = ffi::PyObject_CallFunction(hooks.describe.as_ptr(), c"(O)".as_ptr(), output);
+        let answer = PyObject_CallFunction(hooks.describe.as_ptr(), c"(O)".as_ptr(), output);
         if answer.is_null() {
-            ffi::Py_DecRef(output);
+            Py_DecRef(output);
             return answer;
         }
-        ffi::Py_DecRef(answer);
+        Py_DecRef(answer);
         output
     }
 }

@@ -158,7 +158,7 @@ mod _native {
     #[pymodule_export]
     use crate::modules::{enter_module, enter_module_again, forget_module, name_module};
     #[pymodule_export]
-    use crate::regions::{enter_phase, enter_scope, enter_step, leave};
+    use crate::regions::{enter_phase, enter_scope, enter_step, last_token, leave, leave_since};
 
     #[pymodule_export]
     const SHIM_SOURCE: &str = highwater_libtorch::SHIM_SOURCE;

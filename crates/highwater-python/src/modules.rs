@@ -99,19 +99,22 @@ fn open_layer(name: &str, caller: &str) -> Option<Guard> {
 }
 
 #[pyfunction]
-pub fn enter_module(key: usize, kind: &str, is_described: bool) -> u64 {
+pub fn enter_module(key: usize, kind: &str, is_described: bool) {
     let outside = Caller {
         key: 0,
         is_compiled: false,
         is_described,
     };
-    enter(key, outside).unwrap_or_else(|| keep_call(open_layer(kind, ""), Some(outside)))
+    if enter(key, outside).is_none() {
+        keep_call(open_layer(kind, ""), Some(outside));
+    }
 }
 
 #[pyfunction]
-pub fn enter_module_again(key: usize) -> u64 {
+pub fn enter_module_again(key: usize) {
     // A thread that hasn't joined the backward pass has no phase to count the scope in.
     let scope = layers().get(&key).and_then(|layer| layer.scope);
-    let scope = scope.filter(|_| highwater::current_phase() == Some(Phase::Backward));
-    scope.map_or(0, |scope| keep_call(Some(scope.enter()), None))
+    if let Some(scope) = scope.filter(|_| highwater::current_phase() == Some(Phase::Backward)) {
+        keep_call(Some(scope.enter()), None);
+    }
 }

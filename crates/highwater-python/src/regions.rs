@@ -32,6 +32,8 @@ struct Region {
     guard: Option<Guard>,
     /// The caller to go back to, if the region has changed it.
     outer_caller: Option<Option<Caller>>,
+    /// A step, or a scope of the user's, may outlast the call of PyTorch's in which it begins.
+    may_outlast: bool,
 }
 
 #[derive(Default)]
@@ -58,9 +60,20 @@ fn keep(companion: Companion, guard: Option<Guard>, caller: Option<Option<Caller
             companion,
             guard,
             outer_caller: caller.map(|caller| std::mem::replace(&mut regions.caller, caller)),
+            may_outlast: false,
         });
         regions.last_token
     })
+}
+
+/// Lets the region that has just been kept outlast `leave_since`.
+fn lasting(token: u64) -> u64 {
+    REGIONS.with_borrow_mut(|regions| {
+        if let Some(region) = regions.open.last_mut() {
+            region.may_outlast = true;
+        }
+    });
+    token
 }
 
 /// Keeps a scope open for both passes. `module` is the caller of the modules that run inside it.
@@ -88,7 +101,7 @@ pub fn open_scope(name: &str) -> Guard {
 pub fn enter_step() -> u64 {
     find_gpus();
     let guard = highwater::enter_step();
-    keep(Companion::Step(Step::begin()), Some(guard), None)
+    lasting(keep(Companion::Step(Step::begin()), Some(guard), None))
 }
 
 #[pyfunction]
@@ -110,7 +123,7 @@ pub fn enter_phase(name: &str) -> u64 {
 
 #[pyfunction]
 pub fn enter_scope(name: &str) -> u64 {
-    keep_call(Some(open_scope(name)), None)
+    lasting(keep_call(Some(open_scope(name)), None))
 }
 
 #[pyfunction]
@@ -128,5 +141,29 @@ pub fn leave(token: u64, error: Option<&str>) {
     drop(region.companion);
     if let Some((guard, error)) = region.guard.zip(error) {
         guard.fail(&error);
+    }
+}
+
+#[pyfunction]
+pub fn last_token() -> u64 {
+    REGIONS.with_borrow(|regions| regions.last_token)
+}
+
+#[pyfunction]
+#[pyo3(signature = (token, error = None))]
+pub fn leave_since(token: u64, error: Option<&str>) {
+    let innermost = |regions: &Regions| {
+        let newer = regions
+            .open
+            .iter()
+            .rev()
+            .take_while(|open| open.token > token);
+        newer
+            .filter(|open| !open.may_outlast)
+            .map(|open| open.token)
+            .next()
+    };
+    while let Some(token) = REGIONS.with_borrow(innermost) {
+        leave(token, error);
     }
 }

@@ -56,23 +56,99 @@ def test_switched_off_it_leaves_no_trace(train):
     assert not run.printed["is_wrapped"] and train(body).printed["is_wrapped"]
 
 
-def test_a_daemon_thread_may_be_inside_a_module_when_the_script_ends(train):
-    run = train("""
-        import threading, time
+@pytest.mark.parametrize("hook", ["wait()", "Output()", "throw(Error())"])
+def test_a_daemon_thread_may_be_inside_a_module_when_the_script_ends(train, hook):
+    run = train(f"""
+        import collections, threading, time
         is_inside = threading.Event()
         def wait(*_):
             is_inside.set()
             while True:
                 time.sleep(0.001)
-        model.blocks[1].up.register_forward_hook(wait)
+        def throw(error):
+            raise error
+        class Output(collections.UserDict):
+            values = wait
+        class Error(Exception):
+            __str__ = wait
+        model.blocks[1].up.register_forward_hook(lambda *_: {hook})
         threading.Thread(target=model, args=[x], daemon=True).start()
-        is_inside.wait()
+        assert is_inside.wait(60)
         class Late:
             def __del__(self, sleep=time.sleep):
                 sleep(0.1)
         json.keeps_python_shutting_down = Late()
     """)
     assert run.process.stderr == ""
+
+
+def test_an_interruption_after_any_native_call_leaves_later_steps_measured(train):
+    body = """
+        import highwater, itertools, sys
+        optimizer, x = torch.optim.SGD(model.parameters()), x[:2]
+        def work():
+            iterate(model, optimizer, x)
+            with torch.no_grad():
+                model(x)
+        def interrupt(frame, event, function):
+            if event == "c_return" and "_native" in str(function.__module__):
+                if next(calls) == chosen:
+                    raise KeyboardInterrupt
+        for _ in range(4):
+            work()
+        counts = []
+        for chosen in itertools.count():
+            calls = itertools.count()
+            try:
+                sys.setprofile(interrupt)
+                work()
+                break
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.setprofile(None)
+            work()
+            before = highwater.status()["steps"]
+            work()
+            status = highwater.status()
+            rows = [row for row in status["devices"][0]["scopes"] if row["scope"] == "head"]
+            counts.append([status["steps"] - before, *sorted(row["phase"] for row in rows)])
+        tell(counts=counts)
+    """
+    counts = train(body, quiet=False).printed["counts"]
+    assert len(counts) > 10
+    assert counts == [[1, "backward", "eval", "forward"]] * len(counts)
+
+
+def test_another_tools_wrapper_of_modules_keeps_working(train):
+    body = """
+        import functools, highwater
+        inner, calls = nn.Module._call_impl, []
+        class Wrapper:
+            def __get__(self, module, kind):
+                return self if module is None else functools.partial(self, module)
+            def __call__(self, *args, **kwargs):
+                calls.append(1)
+                return inner(*args, **kwargs)
+        nn.Module._call_impl = Wrapper()
+        highwater.watch(model)
+        iterate(model, torch.optim.SGD(model.parameters()), x)
+        tell(calls=len(calls))
+    """
+    run = train(body, via=())
+    assert run.printed == {"calls": 10}
+    assert "blocks.1.up" in run.scopes("backward")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Python 3.11 inlines such a call")
+def test_a_module_with_its_own_way_of_being_called_stays_a_scope(train):
+    run = train("""
+        Block.__call__ = lambda self, x: self._call_impl(x)
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(50):
+            iterate(model, optimizer, x[:2])
+    """)
+    assert "blocks.1" in run.scopes("forward")
 
 
 def test_an_interruption_passes_through_the_modules(train):

@@ -38,20 +38,29 @@ def hook_calls(
     """Makes a call of `function` a scope, if a module that `enter_module` has entered is running.
 
     `plain` is a copy of the function, and does its work. `outside` gets all other calls. `failed`
-    gets a scope's token and its error, and `describe` the outputs that `enter_module` asks for.
+    gets a token for `leave_since` and a scope's error, and `describe` the outputs that
+    `enter_module` asks for.
     """
 
 # Each of these returns a token for `leave`, which must be called on the same thread.
 def enter_step() -> int: ...
 def enter_phase(name: Literal["backward", "optimizer", "eval"]) -> int: ...
 def enter_scope(name: str) -> int: ...
-def enter_module(key: int, kind: str, is_described: bool) -> int:
+def leave(token: int, error: str | None = None) -> None: ...
+
+# `leave_since` ends the scopes of these two.
+def enter_module(key: int, kind: str, is_described: bool) -> None:
     """Enters an outermost module. If it has no name, its scope is named `kind`."""
 
-def enter_module_again(key: int) -> int:
+def enter_module_again(key: int) -> None:
     """Enters the scope that a module last ran in, as checkpointing runs it in the backward pass."""
 
-def leave(token: int, error: str | None = None) -> None: ...
+def last_token() -> int: ...
+def leave_since(token: int, error: str | None = None) -> None:
+    """Leaves the phases and modules that this thread has entered since `last_token` gave `token`.
+
+    An interruption can strike as a call returns, and so lose the token of what it has entered.
+    """
 
 class ForeignBlock:
     """Counts host memory that libtorch hasn't allocated as model data, for as long as it lives."""

@@ -272,7 +272,7 @@ impl Rows {
         }
     }
 
-    /// The rows that stand, in order of first use.
+    /// The rows that stand, in the order in which they were first shown.
     pub fn shown(&self) -> Vec<Row> {
         let row = |entry: &Entry| {
             let (figures, until) = entry.shown?;

@@ -15,10 +15,10 @@ ENDLESS_STEP_PASSES = 4096
 
 
 @shielded
-def begin_backward(loop: Loop, stores_gradients: bool) -> int | None:
-    """Returns the phase's token, or None for a pass inside a pass or on a foreign thread."""
+def begin_backward(loop: Loop, stores_gradients: bool) -> bool:
+    """Enters the phase. Returns false for a pass inside a pass, or on a foreign thread."""
     if loop.is_in_backward or not loop.is_here():
-        return None
+        return False
     if stores_gradients and loop.step is None and not loop.is_in_module:
         loop.trusts_eval_mode = False
         loop.begin_step()
@@ -29,8 +29,8 @@ def begin_backward(loop: Loop, stores_gradients: bool) -> int | None:
             f"one step has had {ENDLESS_STEP_PASSES} backward passes: if the loop uses no "
             "optimizer of torch.optim, call highwater.step() after each iteration",
         )
-    loop.is_in_backward = True
-    return _native.enter_phase("backward")
+    _native.enter_phase("backward")
+    return True
 
 
 def install(loop: Loop) -> None:
@@ -40,20 +40,22 @@ def install(loop: Loop) -> None:
     @functools.wraps(run_engine)
     @never_compiled
     def run(*args: Any, **kwargs: Any) -> Any:
-        token = (
-            None if is_compiling() else begin_backward(loop, kwargs.get("accumulate_grad", False))
-        )
-        if token is None:
+        if is_compiling():
             return run_engine(*args, **kwargs)
+        since, is_measured = _native.last_token(), False
         try:
+            is_measured = bool(begin_backward(loop, kwargs.get("accumulate_grad", False)))
+            if is_measured:
+                loop.is_in_backward = True
             return run_engine(*args, **kwargs)
         except BaseException as error:
-            leave_failed(token, error)
-            if not loop.is_in_module and not loop.is_in_update:
+            leave_failed(since, error)
+            if is_measured and not loop.is_in_module and not loop.is_in_update:
                 loop.end_own_step(error)
             raise
         finally:
-            loop.is_in_backward = False
-            _native.leave(token)
+            if is_measured:
+                loop.is_in_backward = False
+            _native.leave_since(since)
 
     torch.autograd._engine_run_backward = run

@@ -61,8 +61,8 @@ class Loop:
     def end_step(self, error: str | None = None) -> None:
         if self.step is not None and self.is_here():
             self.leave_scopes(error)
-            _native.leave(self.step, error)
-            self.step = None
+            step, self.step = self.step, None
+            _native.leave(step, error)
             self.enter_scopes_again()
 
     @shielded

@@ -80,64 +80,75 @@ class Modules:
         _native.forget_module(key)
 
     @shielded
-    def begin_outermost(self, module: Module) -> int | None:
-        """Prepares a call from outside all modules. Returns a token for its phase, which may be 0."""
+    def enter_outermost(self, module: Module) -> bool:
+        """Begins a call from outside all modules. Returns whether the call is measured."""
         loop = self.loop
         if is_compiling() or not loop.is_here():
-            return None
-        if id(module) not in self.named:
-            if next(module.parameters(), None) is None:
-                # This is a loss, or a data loader's transform.
-                return None if loop.step is None else 0
+            return False
+        if id(module) not in self.named and next(module.parameters(), None) is not None:
             self.add(self.parents.root_of(module))
+        if id(module) in self.named:
+            self.begin_pass(module)
+        elif loop.step is None:
+            # This is a loss, or a data loader's transform.
+            return False
+        is_described = loop.steps_begun <= DESCRIBED_STEPS and loop.step is not None
+        _native.enter_module(id(module), type(module).__name__, is_described)
+        return True
+
+    def begin_pass(self, module: Module) -> None:
+        """Begins the step or the evaluation that a model's call belongs to."""
+        loop = self.loop
         loop.thread = get_ident()
-        if module.training and id(module) in self.named:
-            self.named[id(module)] = True
-        was_trained = not module.training and self.named.get(id(module), False)
-        is_switched_off = loop.trusts_eval_mode and was_trained
-        if not torch.is_grad_enabled() or (is_switched_off and loop.step is None):
-            return 0 if loop.phases else _native.enter_phase("eval")
-        loop.begin_step()
-        return 0
+        self.named[id(module)] |= bool(module.training)
+        is_switched_off = loop.trusts_eval_mode and not module.training and self.named[id(module)]
+        if torch.is_grad_enabled() and not (is_switched_off and loop.step is None):
+            loop.begin_step()
+        elif not loop.phases:
+            _native.enter_phase("eval")
 
     def install(self) -> None:
         self.parents.install()
+        if type(patched := Module._call_impl) is not types.FunctionType:
+            # Another tool has put a wrapper object here, and only a function can be hooked.
+            Module._call_impl = lambda *args, **kwargs: patched(*args, **kwargs)
         loop, call_module = self.loop, copy_of(Module._call_impl)
 
         @never_compiled
         def call_outermost(module: Module, /, *args: Any, **kwargs: Any) -> Any:
             if loop.is_in_backward:
                 return call_again(module, args, kwargs)
-            # The running module is another thread's.
-            phase = None if loop.is_in_module else self.begin_outermost(module)
-            if phase is None:
+            if loop.is_in_module:
+                # The running module is another thread's.
                 return call_module(module, *args, **kwargs)
-            is_described = loop.steps_begun <= DESCRIBED_STEPS and loop.step is not None
-            token = _native.enter_module(id(module), type(module).__name__, is_described)
-            loop.is_in_module = True
+            since, is_measured = _native.last_token(), False
             try:
+                is_measured = bool(self.enter_outermost(module))
+                if is_measured:
+                    loop.is_in_module = True
                 return call_module(module, *args, **kwargs)
             except BaseException as error:
-                leave_failed(token, error)
-                leave_failed(phase, error)
-                loop.end_own_step(error)
+                leave_failed(since, error)
+                if is_measured:
+                    loop.end_own_step(error)
                 raise
             finally:
-                loop.is_in_module = False
-                _native.leave(token)
-                _native.leave(phase)
+                if is_measured:
+                    loop.is_in_module = False
+                _native.leave_since(since)
 
         @never_compiled
         def call_again(module: Module, args: Any, kwargs: Any) -> Any:
-            token = _native.enter_module_again(id(module))
+            since = _native.last_token()
             try:
+                _native.enter_module_again(id(module))
                 return call_module(module, *args, **kwargs)
             except RuntimeError as error:
                 # Checkpointing stops early with an exception of another type, which is no failure.
-                leave_failed(token, error)
+                leave_failed(since, error)
                 raise
             finally:
-                _native.leave(token)
+                _native.leave_since(since)
 
         _native.hook_calls(
             Module._call_impl,

@@ -107,16 +107,20 @@ class Optimizers:
                     args = (*args[:closure_at], closure)
                 else:
                     kwargs["closure"] = closure
-            update.enter(has_gradients=not callable(closure))
-            loop.is_in_update, failure = True, None
+            since, failure = _native.last_token(), None
             try:
+                update.enter(has_gradients=not callable(closure))
+                loop.is_in_update = True
                 return step(*args, **kwargs)
             except BaseException as error:
                 failure = error
                 raise
             finally:
                 loop.is_in_update = False
-                update.leave(failure)
+                try:
+                    update.leave(failure)
+                finally:
+                    _native.leave_since(since)
                 loop.end_own_step(failure)
                 # The error's traceback holds this frame, and a cycle would keep its tensors alive.
                 del failure

@@ -42,5 +42,5 @@ def shielded(function: Callable[P, T]) -> Callable[P, T | None]:
 
 
 @shielded
-def leave_failed(token: int, error: BaseException) -> None:
-    _native.leave(token, text_of(error))
+def leave_failed(since: int, error: BaseException) -> None:
+    _native.leave_since(since, text_of(error))
