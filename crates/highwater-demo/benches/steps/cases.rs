@@ -11,7 +11,7 @@ pub struct Case {
     pub config: Config,
     pub batch: usize,
     pub context: usize,
-    /// How many steps the defaults take, beside as many with no tracker.
+    /// How many steps the defaults take, beside as many with no tracker, and as many before.
     pub steps: usize,
     /// How often all that is repeated with new processes. On the CPU, the layout of a process's heap
     /// decides how many page faults a step has, which moves its time by several percent.
@@ -35,9 +35,9 @@ const GPT2: Case = Case {
     config: Config::GPT2,
     batch: 4,
     context: 256,
-    steps: 200,
+    steps: 150,
     repeats: 1,
-    others_every: Some(5),
+    others_every: Some(10),
 };
 
 /// GPT-2's graph on tensors so small that the host sets the pace, and hides none of the hooks' time.
@@ -49,7 +49,7 @@ const THIN: Case = Case {
     },
     batch: 1,
     context: 8,
-    steps: 80,
+    steps: 40,
     others_every: Some(1),
     ..GPT2
 };
@@ -59,7 +59,7 @@ pub const CASES: [Case; 5] = [
     Case {
         batch: 8,
         context: 512,
-        steps: 12,
+        steps: 8,
         others_every: None,
         ..GPT2
     },
@@ -92,9 +92,7 @@ pub type Setting = (&'static str, (&'static str, &'static str));
 pub const NO_TRACKER: Setting = ("no tracker", ("HIGHWATER_DISABLED", "1"));
 pub const DEFAULTS: Setting = ("defaults", ("HIGHWATER_STACKS", "auto"));
 pub const BLOCKS_UNTRACKED: Setting = ("blocks untracked", ("HIGHWATER_BLOCKS_DISABLED", "1"));
-/// The second process with no tracker shows how far two processes differ by themselves.
-pub const OTHERS: [Setting; 3] = [
+pub const OTHERS: [Setting; 2] = [
     ("all stacks", ("HIGHWATER_STACKS", "always")),
     BLOCKS_UNTRACKED,
-    NO_TRACKER,
 ];

@@ -1,4 +1,7 @@
 //! What a tracker adds to a step, with every layer hooked both ways and publishing on.
+//!
+//! Two processes differ by more than a tracker costs. So all take their steps twice, first without
+//! their trackers, and what a process adds then is taken off what it adds later.
 
 use crate::cases::{CASES, DEFAULTS, NO_TRACKER, OTHERS, Setting};
 use crate::timing::median;
@@ -9,8 +12,10 @@ use anyhow::{Result, ensure};
 struct Contender {
     setting: Setting,
     every: usize,
-    /// Each step's time, with that of the plain step beside it.
+    /// Each step's time less its process's own lag, with the time of the plain step beside it.
     pairs: Vec<(f64, f64)>,
+    /// How uncertain the last process's lag is.
+    lag_noise: f64,
     hooks: f64,
 }
 
@@ -28,11 +33,14 @@ pub fn run(is_on_gpu: bool) -> Result<()> {
 fn compare(index: usize) -> Result<()> {
     let case = CASES[index];
     let others = (case.others_every.iter()).flat_map(|&every| OTHERS.map(|other| (other, every)));
-    let settings = [(NO_TRACKER, 1), (DEFAULTS, 1)].into_iter().chain(others);
+    // The second process with no tracker checks the method: it should add nothing.
+    let in_each_round = [NO_TRACKER, DEFAULTS, NO_TRACKER].map(|setting| (setting, 1));
+    let settings = in_each_round.into_iter().chain(others);
     let contender = |(setting, every)| Contender {
         setting,
         every,
         pairs: Vec::new(),
+        lag_noise: 0.0,
         hooks: 0.0,
     };
     let mut all: Vec<_> = settings.map(contender).collect();
@@ -58,21 +66,34 @@ fn take_turns(index: usize, all: &mut [Contender], random: &mut fastrand::Rng) -
     let mut workers = all.iter().map(start).collect::<Result<Vec<_>>>()?;
     workers.iter_mut().try_for_each(Worker::wait_until_warm)?;
 
-    for round in 0..CASES[index].steps {
-        let mut order: Vec<_> = (0..all.len())
-            .filter(|&one| round % all[one].every == 0)
-            .collect();
-        random.shuffle(&mut order);
-        let mut times = vec![0.0; all.len()];
-        for &one in &order {
-            times[one] = workers[one].step()?;
+    let mut take_steps = |is_tracked: bool| {
+        let mut pairs = vec![Vec::new(); all.len()];
+        for round in 0..CASES[index].steps {
+            let mut order: Vec<_> = (0..all.len())
+                .filter(|&one| round % all[one].every == 0)
+                .collect();
+            random.shuffle(&mut order);
+            let mut times = vec![0.0; all.len()];
+            for &one in &order {
+                times[one] = workers[one].step(is_tracked && round == 0)?;
+            }
+            for one in order {
+                pairs[one].push((times[one], times[0]));
+            }
         }
-        for one in order {
-            all[one].pairs.push((times[one], times[0]));
-        }
-    }
-    for (one, worker) in all.iter_mut().zip(workers) {
-        one.hooks = worker.finish()?;
+        anyhow::Ok(pairs)
+    };
+    let (before, after) = (take_steps(false)?, take_steps(true)?);
+    for (place, (one, worker)) in all.iter_mut().zip(workers).enumerate() {
+        let (lag, noise) = median(
+            before[place]
+                .iter()
+                .map(|(own, plain)| own - plain)
+                .collect(),
+        );
+        let pairs = after[place].iter().map(|&(own, plain)| (own - lag, plain));
+        one.pairs.extend(pairs);
+        (one.lag_noise, one.hooks) = (noise, worker.finish()?);
     }
     Ok(())
 }
@@ -81,6 +102,7 @@ fn print_row(contender: Contender, plain: f64, repeats: usize) -> Result<()> {
     let Contender {
         setting,
         pairs,
+        lag_noise,
         hooks,
         ..
     } = contender;
@@ -94,7 +116,10 @@ fn print_row(contender: Contender, plain: f64, repeats: usize) -> Result<()> {
     // The steps of one process share its luck, so each process counts once where there are several.
     let of_each_process = added.chunks(added.len() / repeats);
     let (added, noise) = match repeats {
-        1 => median(added),
+        1 => {
+            let (added, noise) = median(added);
+            (added, noise.hypot(lag_noise))
+        }
         _ => median(of_each_process.map(|own| median(own.to_vec()).0).collect()),
     };
     let each_hook = match hooks {

@@ -15,33 +15,30 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Instant;
 
 pub const FLAG: &str = "--worker";
+const START: &str = "start";
 const WARM_UP: usize = 2;
 
 /// Answers each line of input with a step's milliseconds, and its end with the number of hooks.
-/// The first step's time includes the tracker's start.
+/// The line `start` starts the tracker, and the time of that step includes the start.
 pub fn serve(case: &Case) -> Result<()> {
     // glibc's allocator takes no lock until a process has a second thread. A tracker starts one, and
     // so do CUDA and rayon in any real trainer.
     std::thread::spawn(std::thread::park);
-    let device = case.device()?;
-    let varmap = VarMap::new();
+    let (device, varmap) = (case.device()?, VarMap::new());
     let model = Gpt::new(&case.config, weights::trainable(1, &varmap, &device))?;
     let batch = Text::built_in(1).batch(case.batch, case.context, &device)?;
-    let adamw = |variables| AdamW::new_lr(variables, 1e-5);
-    let mut optimizer = adamw(varmap.all_vars())?;
-    for _ in 0..WARM_UP {
-        timing::step(&model, &batch, |gradients| optimizer.step(gradients))?;
-    }
-    drop(optimizer);
+    let mut optimizer = AdamW::new_lr(varmap.all_vars(), 1e-5)?;
+    let mut step = || timing::step(&model, &batch, |gradients| optimizer.step(gradients));
+    (0..WARM_UP).try_for_each(|_| step().map(drop))?;
     println!("0");
 
-    let mut requests = std::io::stdin().lines();
-    requests.next();
+    let mut requests = std::io::stdin().lines().map_while(Result::ok);
+    for _ in requests.by_ref().take_while(|request| request != START) {
+        println!("{}", step()?);
+    }
     let start = Instant::now();
     highwater::run(|| {
-        let mut optimizer = hw::optimizer_state(varmap.all_vars(), adamw)?;
         hw::track(&varmap);
-        let mut step = || timing::step(&model, &batch, |gradients| optimizer.step(gradients));
         step()?;
         println!("{}", start.elapsed().as_secs_f64() * 1e3);
         for _ in requests {
@@ -86,8 +83,9 @@ impl Worker {
     }
 
     /// Returns the step's milliseconds.
-    pub fn step(&mut self) -> Result<f64> {
-        writeln!(self.process.stdin.as_ref().context("no pipe")?)?;
+    pub fn step(&mut self, starts_tracker: bool) -> Result<f64> {
+        let request = if starts_tracker { START } else { "" };
+        writeln!(self.process.stdin.as_ref().context("no pipe")?, "{request}")?;
         self.answer()
     }
 
