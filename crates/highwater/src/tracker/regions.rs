@@ -103,9 +103,12 @@ pub fn enter_scope_at(name: &str, source: &dyn Display) -> Guard {
 /// ```
 #[inline]
 pub fn enter_child(scope: ScopeId) -> Option<Guard> {
-    let is_child = with_stack(|stack| Some(stack.is_parent_of(scope.name)))?;
-    let guard = is_child.then(|| scope.enter());
-    guard.filter(|guard| guard.key.is_some())
+    let guard = Guard::open(|stack| {
+        stack
+            .is_parent_of(scope.name)
+            .then(|| scope.enter_on(stack))?
+    });
+    guard.key.is_some().then_some(guard)
 }
 
 /// `src/train.rs:63`
@@ -308,9 +311,12 @@ impl ScopeId {
     /// Enters the scope in the current phase. Under another tracker it does nothing.
     #[inline]
     pub fn enter(self) -> Guard {
-        Guard::open(|stack| {
-            (stack.job().serial == self.tracker).then(|| stack.reenter(self.name))?
-        })
+        Guard::open(|stack| self.enter_on(stack))
+    }
+
+    #[inline]
+    fn enter_on(self, stack: &mut Stack) -> Option<NonZeroU64> {
+        (stack.job().serial == self.tracker).then(|| stack.reenter(self.name))?
     }
 
     /// The path, while its tracker is the current one.
