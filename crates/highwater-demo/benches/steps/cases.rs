@@ -1,7 +1,8 @@
 //! The models and the settings whose steps are compared.
 
 use candle_core::Device;
-use highwater_demo::Config;
+use candle_nn::VarMap;
+use highwater_demo::{Batch, Config, Gpt, Text, weights};
 
 /// A model with its batch.
 #[derive(Clone, Copy)]
@@ -21,11 +22,16 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn device(&self) -> candle_core::Result<Device> {
-        match self.is_on_gpu {
-            true => Device::new_cuda(0),
-            false => Ok(Device::Cpu),
-        }
+    /// The model, its weights and its batch, on the case's device.
+    pub fn build(&self) -> candle_core::Result<(Gpt, VarMap, Batch)> {
+        let device = match self.is_on_gpu {
+            true => Device::new_cuda(0)?,
+            false => Device::Cpu,
+        };
+        let varmap = VarMap::new();
+        let model = Gpt::new(&self.config, weights::trainable(1, &varmap, &device))?;
+        let batch = Text::built_in(1).batch(self.batch, self.context, &device)?;
+        Ok((model, varmap, batch))
     }
 }
 

@@ -6,13 +6,10 @@
 
 use crate::cases::{BLOCKS_UNTRACKED, Case};
 use crate::timing::{self, median};
-use crate::worker::hooks_of;
+use crate::worker::{command, hooks_of};
 use anyhow::{Result, ensure};
-use candle_nn::VarMap;
 use highwater::Tracker;
 use highwater_candle as hw;
-use highwater_demo::{Gpt, Text, weights};
-use std::process::Command;
 
 pub const FLAG: &str = "--untracked";
 const PAIRS: usize = 100;
@@ -21,21 +18,14 @@ const STEPS: usize = 4;
 
 /// Measures a case in a new process, whose environment has the setting.
 pub fn run(case: usize) -> Result<()> {
-    let (_, (variable, value)) = BLOCKS_UNTRACKED;
     let directory = tempfile::tempdir()?;
-    let status = Command::new(std::env::current_exe()?)
-        .args([FLAG, &case.to_string()])
-        .env("HIGHWATER_DIR", directory.path())
-        .env(variable, value)
-        .status()?;
+    let status = command(FLAG, case, BLOCKS_UNTRACKED, directory.path())?.status()?;
     ensure!(status.success(), "the measuring process has failed");
     Ok(())
 }
 
 pub fn measure(case: &Case) -> Result<()> {
-    let (device, varmap) = (case.device()?, VarMap::new());
-    let model = Gpt::new(&case.config, weights::trainable(1, &varmap, &device))?;
-    let batch = Text::built_in(1).batch(case.batch, case.context, &device)?;
+    let (model, varmap, batch) = case.build()?;
     let tracker = Tracker::builder().build();
     let turn = |is_tracked: bool| {
         let _attached = is_tracked.then(|| tracker.attach());

@@ -6,9 +6,8 @@
 use crate::cases::{Case, Setting};
 use crate::timing;
 use anyhow::{Context, Result, ensure};
-use candle_nn::{AdamW, Optimizer, VarMap};
+use candle_nn::{AdamW, Optimizer};
 use highwater_candle as hw;
-use highwater_demo::{Gpt, Text, weights};
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -24,9 +23,7 @@ pub fn serve(case: &Case) -> Result<()> {
     // glibc's allocator takes no lock until a process has a second thread. A tracker starts one, and
     // so do CUDA and rayon in any real trainer.
     std::thread::spawn(std::thread::park);
-    let (device, varmap) = (case.device()?, VarMap::new());
-    let model = Gpt::new(&case.config, weights::trainable(1, &varmap, &device))?;
-    let batch = Text::built_in(1).batch(case.batch, case.context, &device)?;
+    let (model, varmap, batch) = case.build()?;
     let mut optimizer = AdamW::new_lr(varmap.all_vars(), 1e-5)?;
     let mut step = || timing::step(&model, &batch, |gradients| optimizer.step(gradients));
     (0..WARM_UP).try_for_each(|_| step().map(drop))?;
@@ -56,17 +53,25 @@ pub fn hooks_of(status: &highwater::Status) -> usize {
     2 * rows.max().unwrap_or(0)
 }
 
+/// This program again, for one case under a setting. Its status files go to `directory`.
+pub fn command(flag: &str, case: usize, setting: Setting, directory: &Path) -> Result<Command> {
+    let (_, (variable, value)) = setting;
+    let mut command = Command::new(std::env::current_exe()?);
+    command
+        .args([flag, &case.to_string()])
+        .env("HIGHWATER_DIR", directory)
+        .env(variable, value);
+    Ok(command)
+}
+
 pub struct Worker {
     process: Child,
     answers: Lines<BufReader<ChildStdout>>,
 }
 
 impl Worker {
-    pub fn start(case: usize, (_, (variable, value)): Setting, directory: &Path) -> Result<Self> {
-        let mut process = Command::new(std::env::current_exe()?)
-            .args([FLAG, &case.to_string()])
-            .env("HIGHWATER_DIR", directory)
-            .env(variable, value)
+    pub fn start(case: usize, setting: Setting, directory: &Path) -> Result<Self> {
+        let mut process = command(FLAG, case, setting, directory)?
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
