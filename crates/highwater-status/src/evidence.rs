@@ -26,7 +26,7 @@ use crate::rows::ScopeRow;
 records! {
     /// All of one trainer's evidence.
     ///
-    /// Records refer to the entries of the four tables by index. The reader has checked every index.
+    /// Records refer to the entries of the tables by index. The reader has checked every index.
     pub struct Evidence {
         /// The id of the trainer.
         pub trainer: String,
@@ -39,12 +39,27 @@ records! {
         pub sources: Vec<String>,
         /// The table of the names that the user has given to memory.
         pub names: Vec<String>,
+        /// The table of the tensors that described blocks hold.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub tensors: Vec<Tensor>,
         /// The measured devices, the main one first.
         #[serde(skip)]
         pub devices: Vec<DeviceEvidence>,
         /// Whether the file stopped before its last line. Whatever stood before the cut is here.
         #[serde(skip)]
         pub is_cut_short: bool,
+    }
+
+    /// What a block holds.
+    #[derive(Eq, Hash)]
+    pub struct Tensor {
+        /// The operation that made it, such as `softmax`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub operation: Option<String>,
+        /// Its dimensions.
+        pub shape: Vec<u64>,
+        /// The type of its values, in Rust's spelling: `f32`, `bf16`, `i64`, `bool`.
+        pub dtype: String,
     }
 
     /// A scope's path, and its place among the others.

@@ -1,5 +1,6 @@
 //! What a trainer has worked out about its memory.
 
+use crate::holder::Holder;
 use crate::location::Phase;
 use crate::macros::{named_enum, records};
 use crate::other_memory::Memory;
@@ -38,11 +39,27 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// Whether a [`Finding`] calls for a change.
+    Level {
+        /// Something that the program's author would call a bug.
+        Fault = "fault",
+        /// A way to need less memory.
+        #[default]
+        #[serde(other)]
+        Option = "option",
+    }
+}
+
 records! {
     /// A cause of memory use, with its place and its cure.
     pub struct Finding {
         /// The rule that found it.
         pub kind: FindingKind,
+        /// Whether it is a fault or an option.
+        pub level: Level,
+        /// What keeps the memory alive.
+        pub holder: Option<Holder>,
         /// The bytes that it accounts for. For a leak, all that has leaked so far.
         pub bytes: u64,
         /// The phase in which the memory was allocated.

@@ -3,6 +3,8 @@
 
 use crate::breakdown::{ModelBytes, OriginBytes};
 use crate::exit::ExitReason;
+use crate::facts::Facts;
+use crate::holder::Holder;
 use crate::location::{Location, Phase};
 use crate::macros::{named_enum, records};
 use crate::moment::{Block, Moment};
@@ -35,6 +37,11 @@ records! {
     pub struct Measurements {
         /// The trainer's framework.
         pub framework: Framework,
+        /// What the loop already does.
+        pub facts: Facts,
+        /// What keeps the memory of earlier steps alive.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub holders: Vec<Holder>,
         /// Whether the job had ended.
         pub has_ended: bool,
         /// Whether the file had no room for the smallest rows and sites.

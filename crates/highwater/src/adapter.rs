@@ -19,6 +19,7 @@
 //! | enter a layer's scope without handling its name | [`enter_child`] |
 //! | measure a model's `tracing` spans under names of your choice | `hooked_layer`, with the `layer` feature |
 //! | have cures use the framework's words | [`set_framework`] |
+//! | tell what the loop already does | [`update_facts`] |
 //! | report weights that get no gradient | [`note_gradient`] |
 //! | give a large block its shape and dtype | [`describe_tensor`] |
 //! | show warnings that a framework's subscriber would hide in a file | [`copy_warnings`] |
@@ -41,8 +42,9 @@ pub use crate::tracker::context::{Context, EnteredContext};
 pub use crate::tracker::estimates::{Estimate, add_estimates, scope_inside, scope_inside_at};
 pub use crate::tracker::observation::Observation;
 pub use crate::tracker::regions::{enter_child, enter_scope_at};
-pub use framework::{describe_tensor, note_gradient, set_framework};
+pub use framework::{describe_tensor, note_gradient, set_framework, update_facts};
 pub use highwater_runtime::with_signals_blocked;
+pub use highwater_status::facts;
 pub use highwater_status::measurements::Framework;
 pub use highwater_status::other_memory::{AUTOGRAD_GRAPH, GRAPH_POOLS};
 pub use tape::{CallId, Tape};

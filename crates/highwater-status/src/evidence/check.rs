@@ -50,6 +50,7 @@ impl Tables<'_> {
     fn block(&self, block: &Block) -> Result<(), String> {
         self.site(block.site)?;
         self.source(block.source)?;
+        in_table("tensor", block.tensor, self.0.tensors.len())?;
         self.name(block.name)
     }
 

@@ -15,6 +15,10 @@ named_enum! {
         Failed = "failed",
         /// The stretch holds the run's peak.
         Worst = "worst",
+        /// The adapter has described the step's blocks.
+        Described = "described",
+        /// The step is the highest one, in a run whose peak lies outside steps.
+        WorstStep = "worst_step",
         /// The stretch is a finished step that is like the others.
         #[default]
         Typical = "typical",
@@ -33,6 +37,9 @@ records! {
         pub step: Option<u64>,
         /// How many steps had begun before the stretch.
         pub steps_before: u64,
+        /// The batch size of its passes, if the adapter could tell.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub batch: Option<u64>,
         /// Whether the stretch had too many events for one trace. The trace is then the part that
         /// holds its peak or its failure, and may leave regions that it doesn't enter.
         #[serde(skip_serializing_if = "is_false")]
@@ -74,6 +81,16 @@ records! {
         /// The user's name for it, in [`Evidence::names`](super::Evidence::names).
         #[serde(skip_serializing_if = "Option::is_none")]
         pub name: Option<u32>,
+        /// What it holds, in [`Evidence::tensors`](super::Evidence::tensors).
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub tensor: Option<u32>,
+        /// The power of the batch size with which it grows, if the adapter could tell: 0 for a
+        /// weight's gradient, 1 for an activation, and 2 for a score of each pair of samples.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub batch_power: Option<u8>,
+        /// Whether it was alive all through a described step, in which no operation read it.
+        #[serde(skip_serializing_if = "is_false")]
+        pub is_unread: bool,
         /// How many more blocks this entry stands for, whose sizes `bytes` includes. Only a trace
         /// that is too large for its file merges blocks, and only those that no event touches.
         #[serde(skip_serializing_if = "is_zero")]

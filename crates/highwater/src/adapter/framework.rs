@@ -4,6 +4,7 @@ use crate::output::framework;
 use crate::region::thread::current_job;
 use highwater_runtime::uncounted;
 use highwater_status::DeviceId;
+use highwater_status::facts::Facts;
 use highwater_status::measurements::Framework;
 
 /// Names the framework of this process, whose functions the cures then mention. Without this call
@@ -11,6 +12,12 @@ use highwater_status::measurements::Framework;
 #[inline]
 pub fn set_framework(framework: Framework) {
     framework::set(framework);
+}
+
+/// Tells what the loop already does, so that no cure advises it. `update` runs under a lock, and
+/// must not call Highwater.
+pub fn update_facts(update: impl FnOnce(&mut Facts)) {
+    framework::update_facts(update);
 }
 
 /// Tells whether a weight that an optimizer holds has a gradient at an update.

@@ -42,6 +42,7 @@ pub(super) fn measure(
     let site = |growth: &SiteGrowth| growing_site(growth, stacks.get(&Some(growth.site)), &namer);
     let measurements = build!(Measurements {
         framework: framework::current(),
+        facts: framework::facts(),
         has_ended,
         is_coarse: probe.built_in == Some(BuiltIn::ResidentMemory) || probe.sees_whole_device,
         is_pool: probe.built_in == Some(BuiltIn::CudaPool),

@@ -1,0 +1,130 @@
+//! What a training loop already does, as its adapter has seen it. Cures agree with these facts.
+//!
+//! A fact that the adapter can't tell is absent.
+
+use crate::macros::{is_false, named_enum, records};
+use std::collections::BTreeMap;
+
+named_enum! {
+    /// A library that runs the loop for the user.
+    Library {
+        /// The `Trainer` of transformers.
+        Transformers = "transformers",
+        /// PyTorch Lightning.
+        Lightning = "lightning",
+        /// A library from a later release.
+        #[default]
+        #[serde(other)]
+        Other = "other",
+    }
+}
+
+named_enum! {
+    /// Whether layers are computed again in the backward pass.
+    Checkpointing {
+        /// They are.
+        On = "on",
+        /// The model is set to checkpoint, but its eval mode turns that off.
+        OffInEvalMode = "off_in_eval_mode",
+        /// They aren't.
+        #[default]
+        #[serde(other)]
+        Off = "off",
+    }
+}
+
+named_enum! {
+    /// How an optimizer goes through the weights.
+    Update {
+        /// All at once, with temporaries as large as all the weights.
+        Foreach = "foreach",
+        /// In place, with no temporaries.
+        Fused = "fused",
+        /// One after the other.
+        #[default]
+        #[serde(other)]
+        Single = "single",
+    }
+}
+
+named_enum! {
+    /// How ranks share a model.
+    Parallelism {
+        /// Each rank has the whole model.
+        Ddp = "ddp",
+        /// Each rank has a shard.
+        Fsdp = "fsdp",
+        /// A kind from a later release.
+        #[default]
+        #[serde(other)]
+        Other = "other",
+    }
+}
+
+named_enum! {
+    /// A call in the user's loop that a cure may ask to change.
+    Call {
+        /// The model's forward pass in training.
+        Forward = "forward",
+        /// The backward pass.
+        Backward = "backward",
+        /// The optimizer's update.
+        Update = "update",
+        /// The making of the optimizer.
+        NewOptimizer = "new_optimizer",
+        /// The model's forward pass in evaluation.
+        Evaluate = "evaluate",
+        /// A call from a later release.
+        #[default]
+        #[serde(other)]
+        Other = "other",
+    }
+}
+
+records! {
+    /// The facts of one process.
+    pub struct Facts {
+        /// The library that runs the loop.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub library: Option<Library>,
+        /// The dtype to which autocast lowers operations, as in [`Tensor::dtype`](crate::evidence::Tensor::dtype).
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub autocast: Option<String>,
+        /// The dtype of most of the weights' bytes.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub weights_dtype: Option<String>,
+        /// Whether layers are checkpointed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub checkpointing: Option<Checkpointing>,
+        /// The optimizers.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub optimizers: Vec<Optimizer>,
+        /// How ranks share the model.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub parallelism: Option<Parallelism>,
+        /// Whether the model is compiled, so that its operations can't be followed.
+        #[serde(skip_serializing_if = "is_false")]
+        pub is_compiled: bool,
+        /// The batch size of evaluation.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub eval_batch: Option<u64>,
+        /// Where the user's code makes each call, as `path:line`.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        pub calls: BTreeMap<Call, String>,
+    }
+
+    /// One optimizer.
+    pub struct Optimizer {
+        /// The name of its type, such as `AdamW`.
+        pub name: String,
+        /// How it goes through the weights.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub update: Option<Update>,
+        /// The bytes of the weights that it trains.
+        pub weight_bytes: u64,
+        /// How many values of state it keeps for each value of a weight: 2 for Adam, and 0 for
+        /// plain SGD. This is known before the state exists.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub state_copies: Option<u64>,
+    }
+}
