@@ -13,6 +13,10 @@ groups:
       - record: trainer:highwater_workload_info:group
         expr: group by (run, rank, trainer, workload_namespace, workload_pod, job_id, user) (highwater_workload_info)
 
+      # The findings that are faults, with their scopes. A healthy job has the others too.
+      - record: device:highwater_finding_bytes:faults
+        expr: highwater_finding_bytes and on (run, rank, trainer, device, kind) highwater_fault_bytes
+
       # ---- Memory
 
       # Where the recent peak was. The last step names the place if it came close to that peak.
@@ -45,8 +49,8 @@ groups:
             of {{ $labels.device }} left at its peak
             {{- range printf "topk(1, device:highwater_step_peak_info:recent{trainer=%q,device=%q})" $labels.trainer $labels.device | query }}
             {{- with .Labels.scope }} in {{ . }}{{ end }} ({{ .Labels.phase }}){{ end }}
-            {{- range printf "topk(1, highwater_finding_bytes{trainer=%q,device=%q})" $labels.trainer $labels.device | query }}.
-            Leading finding: {{ .Labels.kind }}, {{ .Value | humanize1024 }}B{{ with .Labels.scope }} in {{ . }}{{ end }}{{ with .Labels.phase }} ({{ . }}){{ end }}{{ end }}
+            {{- range printf "topk(1, device:highwater_finding_bytes:faults{trainer=%q,device=%q})" $labels.trainer $labels.device | query }}.
+            Leading fault: {{ .Labels.kind }}, {{ .Value | humanize1024 }}B{{ with .Labels.scope }} in {{ . }}{{ end }}{{ with .Labels.phase }} ({{ . }}){{ end }}{{ end }}
           description: One larger batch could end the job. Lower the peak, or move a neighbour off the device.
 
       # The baseline is the least that any step of a window left allocated. A leak raises it in three
@@ -115,8 +119,8 @@ groups:
           summary: >-
             Run {{ $labels.run }} rank {{ $labels.rank }} leaks {{ $value | humanize1024 }}B an hour
             on {{ $labels.device }}
-            {{- range printf "topk(1, highwater_finding_bytes{trainer=%q,device=%q,kind='leak'})" $labels.trainer $labels.device | query }}.
-            Leading finding: {{ .Labels.kind }}, {{ .Value | humanize1024 }}B{{ with .Labels.scope }} in {{ . }}{{ end }}{{ with .Labels.phase }} ({{ . }}){{ end }}{{ end }}
+            {{- range printf "topk(1, device:highwater_finding_bytes:faults{trainer=%q,device=%q,kind='leak'})" $labels.trainer $labels.device | query }}.
+            Leading fault: {{ .Labels.kind }}, {{ .Value | humanize1024 }}B{{ with .Labels.scope }} in {{ . }}{{ end }}{{ with .Labels.phase }} ({{ . }}){{ end }}{{ end }}
           description: Each step leaves more allocated than the one before. Look for tensors that are kept across steps.
 
       # The memory that no tensor accounts for. Pages of mapped files come and go as the kernel likes.
@@ -137,7 +141,7 @@ groups:
           and part:highwater_outside_tensors:min10m offset 20m - part:highwater_outside_tensors:min10m offset 30m > 2^24
           and part:highwater_outside_tensors:bytes offset 40m
           and part:highwater_outside_tensors:bytes
-          and on (run, rank, trainer) highwater_finding_bytes{kind="leak"}
+          and on (run, rank, trainer) highwater_fault_bytes{kind="leak"}
 
       # The host's tensors and pinned memory are part of the process's memory, and have their own alerts.
       - record: part:highwater_outside_tensors:leak_per_hour
@@ -206,8 +210,8 @@ groups:
             Run {{ $labels.run }} rank {{ $labels.rank }} peaks {{ $value | humanizePercentage }} above the median rank
             {{- range printf "topk(1, device:highwater_step_peak_info:recent{trainer=%q,device=%q})" $labels.trainer $labels.device | query }}
             {{- with .Labels.scope }} in {{ . }}{{ end }} ({{ .Labels.phase }}){{ end }}
-            {{- range printf "topk(1, highwater_finding_bytes{trainer=%q,device=%q})" $labels.trainer $labels.device | query }}.
-            Leading finding: {{ .Labels.kind }}, {{ .Value | humanize1024 }}B{{ with .Labels.scope }} in {{ . }}{{ end }}{{ with .Labels.phase }} ({{ . }}){{ end }}{{ end }}
+            {{- range printf "topk(1, device:highwater_finding_bytes:faults{trainer=%q,device=%q})" $labels.trainer $labels.device | query }}.
+            Leading fault: {{ .Labels.kind }}, {{ .Value | humanize1024 }}B{{ with .Labels.scope }} in {{ . }}{{ end }}{{ with .Labels.phase }} ({{ . }}){{ end }}{{ end }}
           description: This rank will run out of memory first. Compare its scopes with another rank's.
 
       # increase() would miss rejections that came before the first scrape.
@@ -239,12 +243,12 @@ groups:
             * on (run, rank, trainer) group_left (workload_namespace, workload_pod, job_id, user) trainer:highwater_workload_info:group
           or on (run, rank, trainer) highwater_trainer_exit_timestamp_seconds
 
-      # The findings of a dead trainer: those of the device that ran out, if one did.
+      # The faults of a dead trainer: those of the device that ran out, if one did.
       - record: trainer:highwater_finding_bytes:at_exit
         expr: |
           (
-            highwater_finding_bytes and on (run, rank, trainer, device) highwater_last_oom_requested_bytes
-            or on (run, rank, trainer) highwater_finding_bytes
+            device:highwater_finding_bytes:faults and on (run, rank, trainer, device) highwater_last_oom_requested_bytes
+            or on (run, rank, trainer) device:highwater_finding_bytes:faults
           )
           * on (run, rank, trainer) group_left (reason)
             group by (run, rank, trainer, reason) (highwater_trainer_exit_timestamp_seconds)
@@ -258,7 +262,7 @@ groups:
             Run {{ $labels.run }} rank {{ $labels.rank }} died out of memory
             {{- with $labels.scope }} in {{ . }}{{ end }}{{ with $labels.phase }} ({{ . }}){{ end }}
             {{- range printf "topk(1, trainer:highwater_finding_bytes:at_exit{run=%q,rank=%q,instance=%q,reason='oom'})" $labels.run $labels.rank $labels.instance | query }}.
-            Leading finding: {{ .Labels.kind }}, {{ .Value | humanize1024 }}B{{ with .Labels.scope }} in {{ . }}{{ end }}{{ with .Labels.phase }} ({{ . }}){{ end }}{{ end }}
+            Leading fault: {{ .Labels.kind }}, {{ .Value | humanize1024 }}B{{ with .Labels.scope }} in {{ . }}{{ end }}{{ with .Labels.phase }} ({{ . }}){{ end }}{{ end }}
           description: Run `highwater-report show` on its folder in the status directory of {{ $labels.instance }}.
 
       - alert: HighwaterKilled
@@ -270,7 +274,7 @@ groups:
             Run {{ $labels.run }} rank {{ $labels.rank }} was killed
             {{- with $labels.scope }} in {{ . }}{{ end }}{{ with $labels.phase }} ({{ . }}){{ end }}
             {{- range printf "topk(1, trainer:highwater_finding_bytes:at_exit{run=%q,rank=%q,instance=%q,reason='killed'})" $labels.run $labels.rank $labels.instance | query }}.
-            Leading finding: {{ .Labels.kind }}, {{ .Value | humanize1024 }}B{{ with .Labels.scope }} in {{ . }}{{ end }}{{ with .Labels.phase }} ({{ . }}){{ end }}{{ end }}
+            Leading fault: {{ .Labels.kind }}, {{ .Value | humanize1024 }}B{{ with .Labels.scope }} in {{ . }}{{ end }}{{ with .Labels.phase }} ({{ . }}){{ end }}{{ end }}
           description: It left no word. Check the scheduler, and the kernel log of {{ $labels.instance }} for the host's OOM killer.
 
       - alert: HighwaterFailed
@@ -412,8 +416,8 @@ groups:
             Run {{ $labels.run }} rank {{ $labels.rank }} fails in every step
             {{- range printf "topk(1, highwater_last_oom_timestamp_seconds{trainer=%q} and on (trainer, device) increase(highwater_oom_total[5m]) > 0)" $labels.trainer | query }},
             out of memory{{ with .Labels.scope }} in {{ . }}{{ end }} ({{ .Labels.phase }}){{ end }}
-            {{- range printf "topk(1, highwater_finding_bytes{trainer=%q})" $labels.trainer | query }}.
-            Leading finding: {{ .Labels.kind }}, {{ .Value | humanize1024 }}B{{ with .Labels.scope }} in {{ . }}{{ end }}{{ with .Labels.phase }} ({{ . }}){{ end }}{{ end }}
+            {{- range printf "topk(1, device:highwater_finding_bytes:faults{trainer=%q})" $labels.trainer | query }}.
+            Leading fault: {{ .Labels.kind }}, {{ .Value | humanize1024 }}B{{ with .Labels.scope }} in {{ . }}{{ end }}{{ with .Labels.phase }} ({{ . }}){{ end }}{{ end }}
           description: The trainer catches the error and goes on, so the job runs but learns nothing.
 
       # Something is active, so this is no stall. For example, a thread polls while the training thread hangs.

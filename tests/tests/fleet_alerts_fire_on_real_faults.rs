@@ -47,7 +47,7 @@ fn deaths_fire_with_their_scope_and_a_clean_end_is_silent() {
         [
             concat!(
                 r#"Run "big" {{ $value }} rank 3 died out of memory in fault.oom (forward). "#,
-                "Leading finding: large_block, 1PiB in fault.oom (forward)"
+                "Leading fault: large_block, 1PiB in fault.oom (forward)"
             ),
             "Run stuck rank 3 was killed in fault.stall (forward)",
         ]

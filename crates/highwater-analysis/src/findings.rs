@@ -22,7 +22,7 @@ use crate::growth::STEADY_RISES;
 use crate::words::text::count;
 use highwater_status::evidence::{DeviceEvidence, Evidence};
 use highwater_status::other_memory::Memory;
-use highwater_status::{Finding, FindingKind};
+use highwater_status::{Finding, FindingKind, Level};
 use run::Run;
 use std::cmp::Reverse;
 
@@ -55,8 +55,8 @@ pub(crate) fn steps_to_judge_growth(is_coarse: bool) -> u64 {
     rises + 3
 }
 
-/// One device's findings, largest first, and the notes that accuse nothing. Of `evidence`, only the
-/// tables are read.
+/// One device's findings with the faults first, and the notes that accuse nothing. Of `evidence`,
+/// only the tables are read.
 pub fn find(evidence: &Evidence, device: &DeviceEvidence) -> (Vec<Finding>, Vec<String>) {
     let run = Run::new(evidence, device);
     let (mut findings, mut notes) = leak::find(&run);
@@ -85,6 +85,12 @@ pub fn find(evidence: &Evidence, device: &DeviceEvidence) -> (Vec<Finding>, Vec<
         others.retain(|it| !matches!(it.kind, FindingKind::Cache | FindingKind::LargeBlock));
     }
     findings.append(&mut others);
-    findings.sort_by_key(|finding| Reverse(finding.bytes));
+    (findings.iter_mut()).for_each(|finding| finding.level = finding.level());
+    findings.sort_by_key(|finding| (finding.level, Reverse(finding.bytes)));
+    // Something has made such a job run out, if only its largest need.
+    let cause = (findings.iter_mut()).find(|it| it.kind != FindingKind::NoGradient);
+    if let Some(cause) = cause.filter(|_| run.fatal_failure().is_some()) {
+        cause.level = Level::Fault;
+    }
     (findings, notes)
 }

@@ -111,6 +111,11 @@ pub fn headline(ranks: &[&Run]) -> Option<String> {
         )
     } else if worst.summary.out_of_memory.is_some() {
         format!("{rank} is the worst of {all}: it ran out of memory, and went on.")
+    } else if order::has_fault(worst) {
+        format!(
+            "{rank} is the worst of {all}: it has a fault.{}",
+            tell(&order::has_fault, ["has", "have"], "one too")
+        )
     } else if rows(ranks).iter().all(|row| row.differences.is_empty()) {
         format!(
             "The {all} are alike, and none peaks higher than rank {}.",

@@ -9,7 +9,6 @@ use crate::fold::{Fold, HighestRows, Mark, Names, Timeline};
 use crate::summary::{Ending, Finding, Position, Source, Summary, Tables};
 use crate::words::text::date;
 use highwater_status::{ChunkStatus, Phase, PhasePeak};
-use std::cmp::Reverse;
 
 /// One run, as seen on one of its devices.
 #[derive(Default)]
@@ -54,20 +53,20 @@ impl Run {
         [&self.summary].into_iter().chain(&self.other_devices)
     }
 
-    /// Adds the other devices' leaks to the findings. A leak on the host ends a GPU's job too.
-    pub fn with_all_leaks(mut self) -> Self {
+    /// Adds the other devices' faults to the findings. A leak on the host ends a GPU's job too.
+    pub fn with_all_faults(mut self) -> Self {
         let findings = &mut self.summary.findings;
         for other in &self.other_devices {
             let Some(device) = &other.device else {
                 continue;
             };
-            let leaks = other.findings.iter().filter(|finding| finding.is_leak());
-            findings.extend(leaks.map(|leak| Finding {
-                text: format!("On {}: {}", device.name, leak.text),
-                ..leak.clone()
+            let faults = other.findings.iter().filter(|finding| finding.is_fault());
+            findings.extend(faults.map(|fault| Finding {
+                text: format!("On {}: {}", device.name, fault.text),
+                ..fault.clone()
             }));
         }
-        findings.sort_by_key(|finding| Reverse(finding.bytes));
+        findings.sort_by_key(|finding| finding.level);
         self
     }
 

@@ -18,7 +18,7 @@ mod tables;
 
 pub use chunks::Chunks;
 pub use ending::{Ending, Failure};
-pub use finding::Finding;
+pub use finding::{Finding, Holder};
 pub use moment::Moment;
 pub use other_memory::{CardPart, card_parts, card_sentence};
 pub use parts::{Part, Parts};
@@ -52,7 +52,7 @@ pub struct Summary {
     pub device: Option<Device>,
     /// The run's worst moment.
     pub peak: Option<Moment>,
-    /// Largest first.
+    /// The faults come first.
     pub findings: Vec<Finding>,
     /// The stretch of `peak`. If the file has no rows for that, the latest step.
     #[serde(flatten)]

@@ -113,6 +113,8 @@ metrics! {
 
     FINDING = "finding_bytes", Device [kind, scope, phase]
         "The bytes that a finding accounts for. For a leak, all that has leaked so far.";
+    FAULT = "fault_bytes", Device [kind]
+        "The bytes that the faults of one kind account for. Absent while there is none.";
 
     SCOPE_PEAK = "scope_peak_bytes", Device [scope, phase, depth]
         "The most allocated in a scope, its children included.";

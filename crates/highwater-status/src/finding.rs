@@ -56,7 +56,8 @@ records! {
     pub struct Finding {
         /// The rule that found it.
         pub kind: FindingKind,
-        /// Whether it is a fault or an option.
+        /// Whether it is a fault or an option. Earlier releases stored none, so a reader of files
+        /// calls [`level()`](Self::level()).
         pub level: Level,
         /// What keeps the memory alive.
         pub holder: Option<Holder>,
@@ -80,5 +81,16 @@ records! {
         /// Which memory leaks. Where a leak doesn't say, it is that of tensors.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub memory: Option<Memory>,
+    }
+}
+
+impl Finding {
+    /// Its level. Some kinds are faults whatever a file says.
+    pub fn level(&self) -> Level {
+        use FindingKind::*;
+        match self.kind {
+            Leak | Cache | Neighbour | OutsideAllocator => Level::Fault,
+            _ => self.level,
+        }
     }
 }

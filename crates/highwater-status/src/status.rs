@@ -175,7 +175,7 @@ records! {
         /// The present moment with the rows so far, while no step has finished or a step has been
         /// open for about a second. It tells what the trainer was doing if it is killed.
         pub in_progress: Option<Moment>,
-        /// What the trainer has worked out about this device's memory, largest first.
+        /// What the trainer has worked out about this device's memory. The faults come first.
         pub findings: Vec<Finding>,
         /// Sentences for the reader that accuse nothing: that growth has levelled off, or how to
         /// get source lines.

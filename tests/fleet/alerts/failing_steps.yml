@@ -13,6 +13,7 @@ tests:
       - {series: 'highwater_oom_total{run="skips",rank="0",trainer="a",device="cuda:0"}', values: 0x10 30+30x49}
       - {series: 'highwater_last_oom_timestamp_seconds{run="skips",rank="0",trainer="a",device="cuda:0",scope="head",phase="forward"}', values: _x11 660+60x49}
       - {series: 'highwater_finding_bytes{run="skips",rank="0",trainer="a",device="cuda:0",kind="activations",scope="blocks.*",phase="forward"}', values: 2147483648x60}
+      - {series: 'highwater_fault_bytes{run="skips",rank="0",trainer="a",device="cuda:0",kind="activations"}', values: 2147483648x60}
 
       # Every step fails with some other error, from the first on.
       - {series: 'highwater_steps_total{run="never stepped",rank="0",trainer="b"}', values: 0x60}
@@ -45,7 +46,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, run: skips, rank: "0", trainer: a}
             exp_annotations:
-              summary: 'Run skips rank 0 fails in every step, out of memory in head (forward). Leading finding: activations, 2GiB in blocks.* (forward)'
+              summary: 'Run skips rank 0 fails in every step, out of memory in head (forward). Leading fault: activations, 2GiB in blocks.* (forward)'
               description: &advice The trainer catches the error and goes on, so the job runs but learns nothing.
           - exp_labels: {severity: critical, run: never stepped, rank: "0", trainer: b}
             exp_annotations:

@@ -4,37 +4,37 @@ tests:
     input_series:
       # Each leaks 10 MiB a minute.
       - {series: 'highwater_process_resident_bytes{run="plots",rank="0",trainer="a",part="process"}', values: 1e9+10485760x90 stale}
-      - {series: 'highwater_finding_bytes{run="plots",rank="0",trainer="a",device="cpu",kind="leak"}', values: 1e9x120}
+      - {series: 'highwater_fault_bytes{run="plots",rank="0",trainer="a",device="cpu",kind="leak"}', values: 1e9x120}
       - {series: 'highwater_process_resident_bytes{run="list",rank="0",trainer="b",part="workers"}', values: 1e9+10485760x120}
-      - {series: 'highwater_finding_bytes{run="list",rank="0",trainer="b",device="cpu",kind="leak"}', values: 1e9x120}
+      - {series: 'highwater_fault_bytes{run="list",rank="0",trainer="b",device="cpu",kind="leak"}', values: 1e9x120}
       - {series: 'highwater_outside_allocator_bytes{run="cupy",rank="0",trainer="c",device="cuda:0"}', values: 1e9+10485760x120}
-      - {series: 'highwater_finding_bytes{run="cupy",rank="0",trainer="c",device="cuda:0",kind="leak"}', values: 1e9x120}
+      - {series: 'highwater_fault_bytes{run="cupy",rank="0",trainer="c",device="cuda:0",kind="leak"}', values: 1e9x120}
       # Pinned pages are resident too.
       - {series: 'highwater_process_resident_bytes{run="pinned",rank="0",trainer="d",part="pinned"}', values: 1e9+10485760x120}
       - {series: 'highwater_process_resident_bytes{run="pinned",rank="0",trainer="d",part="process"}', values: 1e9+10485760x120}
-      - {series: 'highwater_finding_bytes{run="pinned",rank="0",trainer="d",device="cpu",kind="leak"}', values: 1e9x120}
+      - {series: 'highwater_fault_bytes{run="pinned",rank="0",trainer="d",device="cpu",kind="leak"}', values: 1e9x120}
 
       # The host's tensors leak, which is the other alert's business.
       - {series: 'highwater_process_resident_bytes{run="tensors",rank="0",trainer="e",part="process"}', values: 1e9+10485760x120}
       - {series: 'highwater_step_end_bytes{run="tensors",rank="0",trainer="e",device="cpu"}', values: 1e9+10485760x120}
-      - {series: 'highwater_finding_bytes{run="tensors",rank="0",trainer="e",device="cpu",kind="leak"}', values: 1e9x120}
+      - {series: 'highwater_fault_bytes{run="tensors",rank="0",trainer="e",device="cpu",kind="leak"}', values: 1e9x120}
 
       # The trainer has found no leak.
       - {series: 'highwater_process_resident_bytes{run="fills a buffer",rank="0",trainer="f",part="process"}', values: 1e9+10485760x120}
 
       # These trainers have found a leak elsewhere, so only the shape of the curve keeps them quiet.
       - {series: 'highwater_process_resident_bytes{run="reads a mapped file",rank="0",trainer="g",part="mapped"}', values: 1e9+10485760x120}
-      - {series: 'highwater_finding_bytes{run="reads a mapped file",rank="0",trainer="g",device="cpu",kind="leak"}', values: 1e9x120}
+      - {series: 'highwater_fault_bytes{run="reads a mapped file",rank="0",trainer="g",device="cpu",kind="leak"}', values: 1e9x120}
       - {series: 'highwater_process_resident_bytes{run="warm-up",rank="0",trainer="h",part="process"}', values: 1e9+1e8x25 35e8x100}
-      - {series: 'highwater_finding_bytes{run="warm-up",rank="0",trainer="h",device="cpu",kind="leak"}', values: 1e9x120}
+      - {series: 'highwater_fault_bytes{run="warm-up",rank="0",trainer="h",device="cpu",kind="leak"}', values: 1e9x120}
       - {series: 'highwater_process_resident_bytes{run="epochs",rank="0",trainer="i",part="workers"}', values: 1e8+1e8x14 1e8+1e8x14 1e8+1e8x14 1e8+1e8x14 1e8+1e8x14 1e8+1e8x14 1e8+1e8x14 1e8+1e8x14}
-      - {series: 'highwater_finding_bytes{run="epochs",rank="0",trainer="i",device="cpu",kind="leak"}', values: 1e9x120}
+      - {series: 'highwater_fault_bytes{run="epochs",rank="0",trainer="i",device="cpu",kind="leak"}', values: 1e9x120}
       - {series: 'highwater_outside_allocator_bytes{run="starts NCCL",rank="0",trainer="j",device="cuda:0"}', values: 7e8x60 13e8x60}
-      - {series: 'highwater_finding_bytes{run="starts NCCL",rank="0",trainer="j",device="cpu",kind="leak"}', values: 1e9x120}
+      - {series: 'highwater_fault_bytes{run="starts NCCL",rank="0",trainer="j",device="cpu",kind="leak"}', values: 1e9x120}
       # A neighbour takes the room.
       - {series: 'highwater_outside_allocator_bytes{run="neighbour",rank="0",trainer="k",device="cuda:0"}', values: 7e8x120}
       - {series: 'highwater_headroom_bytes{run="neighbour",rank="0",trainer="k",device="cuda:0"}', values: 6e10-1e8x120}
-      - {series: 'highwater_finding_bytes{run="neighbour",rank="0",trainer="k",device="cpu",kind="leak"}', values: 1e9x120}
+      - {series: 'highwater_fault_bytes{run="neighbour",rank="0",trainer="k",device="cpu",kind="leak"}', values: 1e9x120}
     alert_rule_test:
       - eval_time: 55m
         alertname: HighwaterLeakOutsideTensors

@@ -1,6 +1,6 @@
 rule_files: [../../../deploy/prometheus/alerts.yml]
 tests:
-  - name: every alert on a trainer carries its owner, and those on memory name the leading finding
+  - name: every alert on a trainer carries its owner, and those on memory name the leading fault and no option
     interval: 1m
     input_series:
       # One trainer with every trouble that a living trainer can have at once.
@@ -22,7 +22,9 @@ tests:
       - {series: 'highwater_lifetime_peak_info{run="gpt",rank="0",trainer="a",instance="n1",device="cuda:0",scope="generate",phase="eval"}', values: 1x60}
       - {series: 'highwater_finding_bytes{run="gpt",rank="0",trainer="a",instance="n1",device="cuda:0",kind="graph_kept",phase="forward"}', values: 3221225472x60}
       - {series: 'highwater_finding_bytes{run="gpt",rank="0",trainer="a",instance="n1",device="cuda:0",kind="leak",scope="log",phase="other"}', values: 524288000x60}
+      - {series: 'highwater_fault_bytes{run="gpt",rank="0",trainer="a",instance="n1",device="cuda:0",kind="leak"}', values: 524288000x60}
       - {series: 'highwater_finding_bytes{run="gpt",rank="0",trainer="a",instance="n1",device="cpu",kind="untracked_weights"}', values: 9e10x60}
+      - {series: 'highwater_fault_bytes{run="gpt",rank="0",trainer="a",instance="n1",device="cpu",kind="untracked_weights"}', values: 9e10x60}
       - {series: 'highwater_recent_peak_bytes{run="gpt",rank="1",trainer="b",device="cuda:0"}', values: 1e10x60}
 
       - {series: 'highwater_workload_info{run="suspended",rank="0",trainer="c",instance="n1",workload_namespace="vision",workload_pod="gpt-0",job_id="77",user="u7"}', values: 1x60}
@@ -33,11 +35,14 @@ tests:
       - {series: 'highwater_trainer_exit_timestamp_seconds{run="oom",rank="0",trainer="d",instance="n1",reason="oom",scope="head",phase="forward"}', values: 0x60}
       - {series: 'highwater_last_oom_requested_bytes{run="oom",rank="0",trainer="d",instance="n1",device="cuda:0"}', values: 1e9x60}
       - {series: 'highwater_finding_bytes{run="oom",rank="0",trainer="d",instance="n1",device="cuda:0",kind="activations",scope="blocks.*",phase="forward"}', values: 2147483648x60}
+      - {series: 'highwater_fault_bytes{run="oom",rank="0",trainer="d",instance="n1",device="cuda:0",kind="activations"}', values: 2147483648x60}
       - {series: 'highwater_finding_bytes{run="oom",rank="0",trainer="d",instance="n1",device="cpu",kind="untracked_weights"}', values: 9e10x60}
+      - {series: 'highwater_fault_bytes{run="oom",rank="0",trainer="d",instance="n1",device="cpu",kind="untracked_weights"}', values: 9e10x60}
 
       - {series: 'highwater_workload_info{run="killed",rank="0",trainer="e",instance="n1",workload_namespace="vision",workload_pod="gpt-0",job_id="77",user="u7"}', values: 1x60}
       - {series: 'highwater_trainer_exit_timestamp_seconds{run="killed",rank="0",trainer="e",instance="n1",reason="killed"}', values: 0x60}
       - {series: 'highwater_finding_bytes{run="killed",rank="0",trainer="e",instance="n1",device="cpu",kind="leak"}', values: 1073741824x60}
+      - {series: 'highwater_fault_bytes{run="killed",rank="0",trainer="e",instance="n1",device="cpu",kind="leak"}', values: 1073741824x60}
 
       - {series: 'highwater_workload_info{run="panic",rank="0",trainer="f",instance="n1",workload_namespace="vision",workload_pod="gpt-0",job_id="77",user="u7"}', values: 1x60}
       - {series: 'highwater_trainer_exit_timestamp_seconds{run="panic",rank="0",trainer="f",instance="n1",reason="panic"}', values: 0x60}
@@ -55,28 +60,28 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, run: gpt, rank: "0", trainer: a, device: "cuda:0", instance: n1, workload_namespace: vision, workload_pod: gpt-0, job_id: "77", user: u7}
             exp_annotations:
-              summary: 'Run gpt rank 0 has 1% of cuda:0 left at its peak in generate (eval). Leading finding: graph_kept, 3GiB (forward)'
+              summary: 'Run gpt rank 0 has 1% of cuda:0 left at its peak in generate (eval). Leading fault: leak, 500MiB in log (other)'
               description: One larger batch could end the job. Lower the peak, or move a neighbour off the device.
       - eval_time: 60m
         alertname: HighwaterMemoryLeak
         exp_alerts:
           - exp_labels: {severity: warning, run: gpt, rank: "0", trainer: a, device: "cuda:0", instance: n1, workload_namespace: vision, workload_pod: gpt-0, job_id: "77", user: u7}
             exp_annotations:
-              summary: 'Run gpt rank 0 leaks 600MiB an hour on cuda:0. Leading finding: leak, 500MiB in log (other)'
+              summary: 'Run gpt rank 0 leaks 600MiB an hour on cuda:0. Leading fault: leak, 500MiB in log (other)'
               description: Each step leaves more allocated than the one before. Look for tensors that are kept across steps.
       - eval_time: 60m
         alertname: HighwaterDiedOutOfMemory
         exp_alerts:
           - exp_labels: {severity: critical, run: oom, rank: "0", scope: head, phase: forward, instance: n1, workload_namespace: vision, workload_pod: gpt-0, job_id: "77", user: u7}
             exp_annotations:
-              summary: 'Run oom rank 0 died out of memory in head (forward). Leading finding: activations, 2GiB in blocks.* (forward)'
+              summary: 'Run oom rank 0 died out of memory in head (forward). Leading fault: activations, 2GiB in blocks.* (forward)'
               description: Run `highwater-report show` on its folder in the status directory of n1.
       - eval_time: 60m
         alertname: HighwaterKilled
         exp_alerts:
           - exp_labels: {severity: warning, run: killed, rank: "0", instance: n1, workload_namespace: vision, workload_pod: gpt-0, job_id: "77", user: u7}
             exp_annotations:
-              summary: 'Run killed rank 0 was killed. Leading finding: leak, 1GiB'
+              summary: 'Run killed rank 0 was killed. Leading fault: leak, 1GiB'
               description: It left no word. Check the scheduler, and the kernel log of n1 for the host's OOM killer.
     promql_expr_test:
       - eval_time: 60m

@@ -3,7 +3,7 @@
 use super::leak;
 use super::run::{FLOOR, Run};
 use highwater_status::text::size;
-use highwater_status::{Finding, FindingKind, Origin, Phase, build};
+use highwater_status::{Finding, FindingKind, Level, Origin, Phase, build};
 
 /// Evaluation has piled up when it holds the blocks of so many forward passes. A larger batch has
 /// larger blocks, but no more of them.
@@ -60,6 +60,7 @@ pub(super) fn in_evaluation(run: &Run<'_>) -> Option<Finding> {
     let saving = run.saving(|_, visit| visit.at_peak[Origin::Eval].saturating_sub(one_pass));
     Some(build!(Finding {
         kind: FindingKind::GraphKept,
+        level: Level::Fault,
         bytes: piled - one_pass,
         phase: Some(Phase::Eval),
         text: format!(

@@ -2,7 +2,7 @@
 
 use super::run::Run;
 use highwater_status::text::size;
-use highwater_status::{Finding, FindingKind, build};
+use highwater_status::{Finding, FindingKind, Level, build};
 
 /// An expert that the first batches pass over gets this many steps to have its turn.
 const PATIENCE: u64 = 3;
@@ -19,6 +19,11 @@ pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
     };
     Some(build!(Finding {
         kind: FindingKind::NoGradient,
+        // Many stock models have a spare head or two.
+        level: match weights.without_gradient >= weights.count.div_ceil(4) {
+            true => Level::Fault,
+            false => Level::Option,
+        },
         bytes: weights.bytes_without_gradient,
         text: format!(
             "No gradient has ever reached {} of the optimizer's {} weights ({}), so it doesn't train {}{more}.",

@@ -2,7 +2,7 @@
 
 use super::run::Run;
 use highwater_status::text::size;
-use highwater_status::{Finding, FindingKind, Kind, Origin, Phase, build};
+use highwater_status::{Finding, FindingKind, Kind, Level, Origin, Phase, build};
 
 pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
     let bytes = run.kept_through_optimizer(Origin::Backward)?;
@@ -17,6 +17,7 @@ pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
     let cure = run.cures().unused_gradients;
     Some(build!(Finding {
         kind: FindingKind::UnusedGradients,
+        level: Level::Fault,
         bytes,
         phase: Some(Phase::Backward),
         text: format!(

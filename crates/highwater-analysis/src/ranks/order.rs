@@ -1,7 +1,7 @@
 //! Which rank of a run a reader must see first.
 
 use crate::run::Run;
-use crate::summary::Ending;
+use crate::summary::{Ending, Finding};
 use highwater_status::ExitReason;
 use std::cmp::Reverse;
 
@@ -23,7 +23,8 @@ const LOST_PEER_PHRASES: &[&str] = &[
 ];
 
 /// Sorts the ranks of a run. Those that failed come first, in the order in which they did. Then
-/// come those that leak, those that survived running out of memory, and those with higher peaks.
+/// come those that leak, those that survived running out of memory, those with another fault, and
+/// those with higher peaks.
 pub fn sort_worst_first<T>(ranks: &mut [T], run: impl Fn(&T) -> &Run) {
     let runs = || ranks.iter().map(&run);
     let times = |reason| {
@@ -52,6 +53,7 @@ pub fn sort_worst_first<T>(ranks: &mut [T], run: impl Fn(&T) -> &Run) {
             failure,
             Reverse(leaked_bytes(run)),
             summary.out_of_memory.is_none(),
+            !has_fault(run),
             Reverse(summary.highest_bytes),
             summary.rank,
         )
@@ -74,6 +76,11 @@ pub(super) fn is_close_to_another_kill(rank: &Run, others: &[&Run]) -> bool {
     let is_killed = |run| died_of(run, ExitReason::Killed);
     let is_close = |other: &Run| (other.ended_at - rank.ended_at).abs() < KILL_UNCERTAINTY;
     is_killed(rank) && others.iter().any(|it| is_killed(it) && is_close(it))
+}
+
+pub(super) fn has_fault(run: &Run) -> bool {
+    let mut findings = run.devices().flat_map(|summary| &summary.findings);
+    findings.any(Finding::is_fault)
 }
 
 /// The rank's largest leak on any device.

@@ -2,13 +2,14 @@
 
 use crate::words::text::plain;
 use highwater_status::other_memory::Memory;
-use highwater_status::{FindingKind, Phase};
+use highwater_status::{FindingKind, Level, Phase};
 use serde::Serialize;
-use std::cmp::Reverse;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub kind: FindingKind,
+    pub level: Level,
+    pub holder: Option<Holder>,
     pub bytes: u64,
     pub phase: Option<Phase>,
     pub scope: Option<String>,
@@ -21,11 +22,23 @@ pub struct Finding {
     pub memory: Option<Memory>,
 }
 
+/// What keeps a finding's memory alive.
+#[derive(Clone, Debug, Serialize)]
+pub struct Holder {
+    pub path: Option<String>,
+    pub source: Option<String>,
+}
+
 impl Finding {
-    /// A trainer's findings, largest first.
+    /// A trainer's findings in its own order, but with the faults first.
     pub fn list(findings: &[highwater_status::Finding]) -> Vec<Self> {
         let convert = |finding: &highwater_status::Finding| Self {
             kind: finding.kind,
+            level: finding.level(),
+            holder: finding.holder.as_ref().map(|holder| Holder {
+                path: holder.path.clone(),
+                source: holder.source.clone(),
+            }),
             bytes: finding.bytes,
             phase: finding.phase,
             scope: finding.scope.clone(),
@@ -38,8 +51,12 @@ impl Finding {
                 .or((finding.kind == FindingKind::Leak).then_some(Memory::Tensors)),
         };
         let mut findings: Vec<_> = findings.iter().map(convert).collect();
-        findings.sort_by_key(|finding| Reverse(finding.bytes));
+        findings.sort_by_key(|finding| finding.level);
         findings
+    }
+
+    pub fn is_fault(&self) -> bool {
+        self.level == Level::Fault
     }
 
     pub fn is_leak(&self) -> bool {

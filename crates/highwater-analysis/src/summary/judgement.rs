@@ -1,11 +1,24 @@
 //! Whether the absence of a finding says anything.
 
-use super::Summary;
+use super::{Finding, Summary};
 use crate::findings::{STEPS_TO_JUDGE_OUTLIERS, steps_to_judge_growth};
 use crate::words::text::count;
 use highwater_status::FindingKind as Kind;
 
 impl Summary {
+    /// Says that no fault was found, unless one was, the job ended badly, or no rule has run.
+    pub fn all_clear(&self) -> Option<String> {
+        let is_suspect = self.findings.iter().any(Finding::is_fault)
+            || self.bad_exit().is_some()
+            || self.possible_leak().is_some();
+        if is_suspect || !self.tells_of_whole_run {
+            return None;
+        }
+        let caveat = self.why_unjudged(Kind::Leak);
+        let caveat = caveat.map(|why| format!(" A leak can't be ruled out yet: {why}."));
+        Some(format!("No fault was found.{}", caveat.unwrap_or_default()))
+    }
+
     /// Why the rule of this kind could not have found its fault on this device, if it couldn't.
     pub fn why_unjudged(&self, kind: Kind) -> Option<String> {
         if !self.tells_of_whole_run {

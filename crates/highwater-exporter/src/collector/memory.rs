@@ -5,7 +5,8 @@ use crate::metrics::*;
 use crate::trainers::Trainers;
 use highwater_status::other_memory::{Memory, graph_pools};
 use highwater_status::{
-    DeviceId, Location, ModelBytes, Origin, OriginBytes, Phase, PhasePeak, Status,
+    DeviceId, FindingKind, Level, Location, ModelBytes, Origin, OriginBytes, Phase, PhasePeak,
+    Status,
 };
 use std::collections::BTreeMap;
 
@@ -144,6 +145,16 @@ fn findings(out: &mut Families, trainers: &[&Status]) {
         }
         for (labels, bytes) in largest {
             f.add(&labels, bytes);
+        }
+    });
+    out.devices(&FAULT, trainers, |f, d| {
+        for &kind in FindingKind::ALL {
+            let faults =
+                (d.findings.iter()).filter(|it| (it.kind, it.level()) == (kind, Level::Fault));
+            f.add(
+                &[kind.as_str()],
+                faults.map(|it| it.bytes).reduce(u64::saturating_add),
+            );
         }
     });
 }

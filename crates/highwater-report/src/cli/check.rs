@@ -4,7 +4,7 @@ use super::whole_run::{Rank, WholeRun};
 use super::{output, size, soundness};
 use anyhow::{Result, bail};
 use highwater_analysis::ranks::RankSet;
-use highwater_analysis::summary::{BLIND, Summary};
+use highwater_analysis::summary::{BLIND, Finding, Summary};
 use highwater_analysis::words::text::{bytes, plain};
 use highwater_status::{DeviceId, ExitReason, FindingKind};
 use std::io::Write;
@@ -15,17 +15,31 @@ pub struct Budget {
     /// Fail if the run's peak is above this size, such as 20GiB
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     max_peak: Option<u64>,
-    /// Fail on a finding of this kind, such as leak. Repeat it, or separate kinds by commas
-    #[arg(long, value_name = "KIND", value_parser = finding_kind, value_delimiter = ',')]
-    deny: Vec<FindingKind>,
+    /// Fail on any fault, with `fault`, or on a kind of finding, such as `leak`. Repeat it, or
+    /// separate kinds by commas
+    #[arg(long, value_name = "KIND", value_parser = denial, value_delimiter = ',')]
+    deny: Vec<Denial>,
 }
 
-fn finding_kind(text: &str) -> Result<FindingKind, String> {
+#[derive(Clone, Copy)]
+enum Denial {
+    Fault,
+    Kind(FindingKind),
+}
+
+fn denial(text: &str) -> Result<Denial, String> {
     let typed = text.trim().to_ascii_lowercase().replace(['-', ' '], "_");
+    if ["fault", "faults"].contains(&typed.as_str()) {
+        return Ok(Denial::Fault);
+    }
     let kinds = || (FindingKind::ALL.iter().copied()).filter(|&kind| kind != FindingKind::Other);
-    kinds().find(|kind| kind.as_str() == typed).ok_or_else(|| {
+    let kind = kinds().find(|kind| kind.as_str() == typed);
+    kind.map(Denial::Kind).ok_or_else(|| {
         let names: Vec<_> = kinds().map(FindingKind::as_str).collect();
-        format!("the kinds are {}", names.join(", "))
+        format!(
+            "the kinds are {}, and fault stands for any fault",
+            names.join(", ")
+        )
     })
 }
 
@@ -134,15 +148,36 @@ fn judge_rank(rank: &Rank, chosen: Option<DeviceId>, budget: &Budget) -> Verdict
     if let Some(limit) = budget.max_peak {
         budgeted().for_each(|summary| judge_peak(summary, limit, &mut verdict));
     }
-    for &kind in &budget.deny {
+    for &denial in &budget.deny {
+        let is_denied = |finding: &&Finding| match denial {
+            Denial::Fault => finding.is_fault(),
+            Denial::Kind(kind) => finding.kind == kind,
+        };
         let findings = devices.iter().flat_map(|summary| &summary.findings);
-        let lines: Vec<_> = (findings.filter(|finding| finding.kind == kind))
-            .map(|it| format!("{kind}: {}\nCure: {}", it.sentence(), plain(&it.cure)))
+        let lines: Vec<_> = (findings.filter(is_denied))
+            .map(|it| format!("{}: {}\nCure: {}", it.kind, it.sentence(), plain(&it.cure)))
             .collect();
-        match budgeted().find_map(|summary| summary.why_unjudged(kind)) {
+        let unjudged = |kind| budgeted().find_map(|summary| summary.why_unjudged(kind));
+        let (name, doubt, pass) = match denial {
+            Denial::Kind(kind) => (
+                kind.as_str(),
+                unjudged(kind),
+                format!("no finding of kind {kind}"),
+            ),
+            // Most faults show in a few steps, so a short run is judged, and is told what it lacks.
+            Denial::Fault => match unjudged(FindingKind::Leak) {
+                None => ("fault", None, "no fault was found".into()),
+                Some(why) => (
+                    "fault",
+                    (!summary.tells_of_whole_run).then(|| why.clone()),
+                    format!("no fault was found, but a leak can't be ruled out: {why}"),
+                ),
+            },
+        };
+        match doubt {
             _ if !lines.is_empty() => verdict.failures.extend(lines),
-            Some(why) => (verdict.doubts).push(format!("--deny {kind} can't be checked: {why}")),
-            None => verdict.passes.push(format!("no finding of kind {kind}")),
+            Some(why) => (verdict.doubts).push(format!("--deny {name} can't be checked: {why}")),
+            None => verdict.passes.push(pass),
         }
     }
     verdict.notes.extend_from_slice(&summary.notes);

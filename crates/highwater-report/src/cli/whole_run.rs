@@ -91,7 +91,7 @@ impl WholeRun {
     /// Prepares the run for `show` and `html`.
     pub fn for_reading(mut self) -> Self {
         for rank in &mut self.ranks {
-            rank.run = std::mem::take(&mut rank.run).with_all_leaks();
+            rank.run = std::mem::take(&mut rank.run).with_all_faults();
         }
         let notes = self.gaps().into_iter();
         let notes = notes.map(|gap| format!("The run isn't all here: {gap}."));

@@ -50,6 +50,30 @@ fn only_a_denied_finding_fails() {
 }
 
 #[test]
+fn denying_faults_lets_options_pass() {
+    let mut status = finished(leaking());
+    let said = check(&status.to_json(), "--deny Fault", 1);
+    assert!(
+        said.contains("leak: +2.00 MiB") && !said.contains("graph_kept"),
+        "{said}"
+    );
+    status.devices[0].findings.remove(0);
+    assert_has(
+        &check(&status.to_json(), "--deny fault", 0),
+        &["PASS    no fault was found\n"],
+    );
+    status.steps = 4;
+    assert_has(
+        &check(&status.to_json(), "--deny fault", 0),
+        &["a leak can't be ruled out"],
+    );
+    assert_has(
+        &check(&clean(), "--deny fault", 2),
+        &["works out no findings"],
+    );
+}
+
+#[test]
 fn every_gpu_is_held_to_the_budget_and_the_host_is_not() {
     let mut status = leaking();
     for (device, size) in [(DeviceId::Cuda(1), 2000), (DeviceId::Cpu, 9000)] {

@@ -9,7 +9,7 @@ fn in_the_terminal() {
         let leak = "Leak    +2.00 MiB a step, allocated between steps at src/train.rs:63.\n  Cure  \
                     If these tensors hold a graph, detach() them.\nPeak    900 MiB";
         assert!(shown.starts_with(leak), "{shown}");
-        let other = "Finding The loss is still alive in the optimizer. (src/train.rs:40)\n  Cure  \
+        let other = "Option  The loss is still alive in the optimizer. (src/train.rs:40)\n  Cure  \
                      Drop it before the optimizer's step.\n";
         assert_in_order(&shown, &[other, "Ended", "The peak was made of"]);
     }
@@ -34,6 +34,30 @@ fn a_leak_on_another_device_comes_first_too() {
 }
 
 #[test]
+fn a_run_with_only_options_says_first_that_it_has_no_fault() {
+    let mut status = leaking();
+    status.devices[0].findings.remove(0);
+    for file in as_both_files(&status) {
+        let shown = print("show", &file);
+        assert!(
+            shown.starts_with("Health  No fault was found.\nPeak"),
+            "{shown}"
+        );
+    }
+    status.steps = 4;
+    assert_has(
+        &print("show", &status.to_json()),
+        &["A leak can't be ruled out yet"],
+    );
+    status.devices[0].findings[0].level = highwater_status::Level::Fault;
+    let shown = print("show", &status.to_json());
+    assert!(
+        shown.starts_with("Fault   The loss") && !shown.contains("No fault"),
+        "{shown}"
+    );
+}
+
+#[test]
 fn on_both_pages() {
     let status = leaking();
     let live = page(&Node::new(0.0).trainers([&status]));
@@ -51,14 +75,19 @@ fn on_both_pages() {
 }
 
 #[test]
-fn in_json_they_are_a_list_with_the_largest_first() {
+fn in_json_they_are_a_list_with_the_faults_first() {
     for file in as_both_files(&leaking()) {
         let findings = &json("show --json", &file)["findings"];
         assert_eq!(
             [&findings[0]["kind"], &findings[1]["kind"]],
-            ["graph_kept", "leak"]
+            ["leak", "graph_kept"]
         );
-        let leak = findings[1].as_object().unwrap();
+        assert_eq!(
+            [&findings[0]["level"], &findings[1]["level"]],
+            ["fault", "option"]
+        );
+        assert_eq!(findings[1].get("holder"), Some(&Value::Null));
+        let leak = findings[0].as_object().unwrap();
         assert_eq!(
             (&leak["bytes"], &leak["scope"]),
             (&(70 * MIB).into(), &Value::Null)

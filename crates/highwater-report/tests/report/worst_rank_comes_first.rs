@@ -89,7 +89,7 @@ fn a_leak_comes_before_a_higher_peak_and_the_table_says_what_differs() {
     run[4].steps = 480;
     assert_eq!(listed("run", &run, "rank"), [2, 3, 0, 1, 4]);
     assert_eq!(listed("run", &run, "peak_bytes")[1], 990 * MIB);
-    assert_eq!(listed("run", &run, "findings")[0][1]["kind"], "leak");
+    assert_eq!(listed("run", &run, "findings")[0][0]["kind"], "leak");
     assert_eq!(listed("run", &run, "exit")[0]["reason"], "finished");
     let told = [
         "Rank 2 is the only one of 5 ranks that leaks.",

@@ -16,8 +16,9 @@ pub fn lines(run: &Run, found_in: Option<&str>) -> Vec<Line> {
     if let Some(exit) = summary.bad_exit() {
         lines.extend(failure("Ended", exit, summary.fatal_failure()));
     }
-    let (leaks, others): (Vec<_>, Vec<_>) = summary.findings.iter().partition(|it| it.is_leak());
-    lines.extend(findings("Leak", &leaks));
+    let (faults, options): (Vec<_>, Vec<_>) = summary.findings.iter().partition(|it| it.is_fault());
+    lines.extend(findings(&faults));
+    lines.extend(summary.all_clear().map(|text| ("Health", text)));
     match &summary.peak {
         Some(peak) => {
             lines.extend(moment("Peak", peak, summary));
@@ -27,7 +28,7 @@ pub fn lines(run: &Run, found_in: Option<&str>) -> Vec<Line> {
     }
     let card = summary.card.as_ref().map(card_sentence);
     lines.extend(card.map(|card| ("GPU", format!("{card}, {}", summary.card_moment()))));
-    lines.extend(findings("Finding", &others));
+    lines.extend(findings(&options));
     if let Some(latest) = summary.contrasting_step().map(|step| &step.peak) {
         let text = format!("peaked at {}{}", bytes(latest.bytes), latest.at.suffix());
         let kind = summary.observed().map_or("finished", |_| "observed");
@@ -96,17 +97,22 @@ fn tags(list: String) -> Line {
     ("", format!("The step's tags: {list}"))
 }
 
-fn findings(label: &'static str, findings: &[&Finding]) -> Vec<Line> {
-    let with_cure = |it: &&Finding| [(label, it.sentence()), ("  Cure", plain(&it.cure))];
+fn findings(findings: &[&Finding]) -> Vec<Line> {
+    let label = |finding: &Finding| match finding.is_fault() {
+        _ if finding.is_leak() => "Leak",
+        true => "Fault",
+        false => "Option",
+    };
+    let with_cure = |it: &&Finding| [(label(it), it.sentence()), ("  Cure", plain(&it.cure))];
     let mut lines: Vec<_> = findings
         .iter()
         .take(MAX_FINDINGS)
         .flat_map(with_cure)
         .collect();
     lines.retain(|(_, text)| !text.is_empty());
-    if findings.len() > MAX_FINDINGS {
+    if let Some(next) = findings.get(MAX_FINDINGS) {
         let more = count((findings.len() - MAX_FINDINGS) as u64, "smaller one");
-        lines.push((label, format!("--json has {more} too.")));
+        lines.push((label(next), format!("--json has {more} too.")));
     }
     lines
 }
