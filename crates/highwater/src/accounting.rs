@@ -9,6 +9,8 @@ pub(crate) mod account;
 pub(crate) mod books;
 pub(crate) mod card;
 pub(crate) mod chunks;
+pub(crate) mod described_stretches;
+pub(crate) mod description;
 pub(crate) mod device;
 mod device_list;
 pub(crate) mod devices;

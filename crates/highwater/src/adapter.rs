@@ -21,6 +21,7 @@
 //! | have cures use the framework's words | [`set_framework`] |
 //! | tell what the loop already does | [`update_facts`] |
 //! | report weights that get no gradient | [`note_gradient`] |
+//! | tell what blocks hold, and which grow with the batch | [`is_described`], [`Description`], [`note_batch`] |
 //! | give a large block its shape and dtype | [`describe_tensor`] |
 //! | show warnings that a framework's subscriber would hide in a file | [`copy_warnings`] |
 //! | tell of an exit that runs no exit handlers | [`note_exit`] |
@@ -29,11 +30,13 @@
 //!
 //! `examples/arena_adapter.rs` in this crate is a whole adapter for a toy framework.
 
+mod described;
 mod framework;
 mod tape;
 
 use crate::source::workspaces;
 
+pub use crate::accounting::description::Description;
 pub use crate::source::built_in::ignore_cuda_pools;
 #[cfg(feature = "layer")]
 pub use crate::tools::layer::{SpanHooks, SpanScopes, hooked_layer};
@@ -42,6 +45,7 @@ pub use crate::tracker::context::{Context, EnteredContext};
 pub use crate::tracker::estimates::{Estimate, add_estimates, scope_inside, scope_inside_at};
 pub use crate::tracker::observation::Observation;
 pub use crate::tracker::regions::{enter_child, enter_scope_at};
+pub use described::{is_described, note_all_reads_described, note_batch};
 pub use framework::{describe_tensor, note_gradient, set_framework, update_facts};
 pub use highwater_runtime::with_signals_blocked;
 pub use highwater_status::facts;

@@ -1,6 +1,6 @@
 //! The evidence that a trainer writes, against a plain model of its allocator.
 
-use highwater::adapter::{Block, BlockEvents, register_probe};
+use highwater::adapter::{self, Block, BlockEvents, Description, register_probe};
 use highwater::probe::{Probe, ProbeError, Reading};
 use highwater::status::evidence::{DeviceEvidence, Event, Evidence, Trace, TraceKind};
 use highwater::status::{Origin, Status, directory};
@@ -436,5 +436,73 @@ fn a_peak_holds_the_marked_blocks_that_were_alive_then() {
             (worst.origins.unwrap().total(), worst.blocks[0].bytes),
             (1000, 1000)
         );
+    }
+}
+
+#[test]
+fn a_described_step_tells_what_its_blocks_hold() {
+    let mut trainer = Trainer::new();
+    let (weight, _unread) = (trainer.allocate(64), trainer.allocate(500));
+    trainer.mark(weight, Some(Kind::Parameters));
+    let mut described = Vec::new();
+    for step in 0..8 {
+        let _step = enter_step();
+        let output = trainer.allocate(128);
+        adapter::note_batch(4);
+        if adapter::is_described() {
+            described.push(step);
+            trainer.block(weight).describe(Description::default());
+            let made = Description::tensor(Some("mm"), [4, 8], "f32");
+            trainer.block(output).describe(made);
+            let read = Description::tensor(None, [32], "f32").batch_power(Some(1));
+            trainer.block(output).describe(read);
+            adapter::note_all_reads_described();
+        }
+        trainer.free(output);
+        trainer.spike(10);
+        if step == 3 {
+            let state = trainer.allocate(200);
+            trainer.mark(state, Some(Kind::Optimizer));
+        }
+    }
+    assert_eq!(described, [0, 1, 4, 5]);
+    let (_, evidence) = trainer.finish();
+    let trace = trace(&evidence, TraceKind::Described);
+    assert_eq!((trace.step, trace.batch), (Some(5), Some(4)));
+    let blocks = trace.blocks.iter();
+    let flags: Vec<_> = (blocks.map(|it| (it.bytes, it.batch_power, it.is_unread))).collect();
+    let expected = [
+        (64, None, false),
+        (500, None, true),
+        (200, None, true),
+        (128, Some(1), false),
+        (10, None, false),
+    ];
+    assert_eq!(flags, expected);
+    let output = trace.blocks[3];
+    let tensor = &evidence.tensors[output.tensor.unwrap() as usize];
+    assert_eq!(tensor.operation.as_deref(), Some("mm"));
+    assert_eq!(tensor.shape, [4, 8]);
+    assert_eq!(
+        evidence.sources[output.source.unwrap() as usize],
+        "model.py:128"
+    );
+}
+
+#[test]
+fn the_highest_step_is_kept_beside_a_peak_outside_steps() {
+    // The peak comes before the highest step, after it, and at the very end.
+    for outside in [0, 2, 3] {
+        let mut trainer = Trainer::new();
+        for (step, bytes) in [100, 300, 200, 150].into_iter().enumerate() {
+            let guard = enter_step();
+            trainer.spike(bytes);
+            drop(guard);
+            trainer.spike(if step == outside { 1000 } else { 1 });
+        }
+        let (_, evidence) = trainer.finish();
+        assert_eq!(trace(&evidence, TraceKind::Worst).step, None);
+        let highest = trace(&evidence, TraceKind::WorstStep);
+        assert_eq!((highest.step, highest.peak().0), (Some(1), 300));
     }
 }

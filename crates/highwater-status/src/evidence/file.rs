@@ -217,6 +217,7 @@ fn merge_untouched(trace: &Trace) -> Trace {
                 block.source,
                 block.kind,
                 block.name,
+                (block.tensor, block.batch_power, block.is_unread),
             );
             match groups.entry(group) {
                 Entry::Vacant(first) => _ = first.insert(blocks.len()),

@@ -5,7 +5,7 @@ mod intervals;
 mod snapshots;
 mod visibility;
 
-use super::fold::entry::{Boundary, Entry, StretchStart};
+use super::fold::entry::{Boundary, Entry, Note, StretchStart};
 use super::history::{FinishedStep, History};
 use super::ledger::Ledger;
 use super::level::{Level, Peaks};
@@ -248,6 +248,14 @@ impl Account {
             has_failed,
             is_observed: !self.visibility.is_unobserved,
         }));
+    }
+
+    /// Passes on what the adapter tells of the running stretch.
+    pub fn note(&mut self, note: Note) {
+        if matches!(note, Note::Described) {
+            self.log.describe_stretch();
+        }
+        self.log.append(Entry::Noted(note));
     }
 
     /// Adds a visit of a scope that was never opened.

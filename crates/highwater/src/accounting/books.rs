@@ -1,6 +1,7 @@
 //! Everything that one tracker has measured.
 
 use super::chunks::ChunkTable;
+use super::described_stretches::DescribedStretches;
 use super::devices::Devices;
 use super::names::ScopeNames;
 use super::other_memory::OtherMemory;
@@ -14,6 +15,7 @@ pub(crate) struct Books {
     pub names: Arc<ScopeNames>,
     pub progress: Lock<Progress>,
     pub chunks: ChunkTable,
+    pub described: Lock<DescribedStretches>,
     pub shapes: Lock<Shapes>,
     pub weights: Lock<Weights>,
     pub other_memory: OtherMemory,
@@ -26,6 +28,7 @@ impl Books {
             names: Arc::default(),
             progress: Lock::default(),
             chunks: ChunkTable::default(),
+            described: Lock::default(),
             shapes: Lock::default(),
             weights: Lock::default(),
             other_memory: OtherMemory::default(),

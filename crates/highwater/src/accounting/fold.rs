@@ -123,6 +123,7 @@ impl Fold {
             Entry::Boundary(it) => self.pass_boundary(it.event(), it.reading()),
             Entry::Read(reading) => self.pass_boundary(Event::Read(reading), Some(reading)),
             Entry::PhaseBegan(phase) => self.begin_phase(phase),
+            Entry::Noted(note) => self.traces.note(note),
             Entry::ModelAtPeak(kind, bytes) => self.model_at_peak[kind] = bytes,
             Entry::PhaseEnded {
                 peak,
@@ -236,8 +237,8 @@ impl Fold {
     }
 
     fn begin_stretch(&mut self, start: StretchStart, was_worst: bool) {
-        let (_, peak) = self.stretch_peak.take().unwrap_or_default();
-        self.traces.end_stretch(peak.at, was_worst);
+        let (bytes, peak) = self.stretch_peak.take().unwrap_or_default();
+        self.traces.end_stretch(bytes, peak.at, was_worst);
         if was_worst {
             self.worst = peak;
         }

@@ -13,6 +13,7 @@ pub(crate) mod stack_budget;
 pub(crate) mod thread_site;
 pub(crate) mod writer;
 
+use super::description::Description;
 use super::fold::Fold;
 use super::fold::entry::{BlockEvent, Entry};
 use super::ledger::Line;
@@ -62,6 +63,7 @@ pub(crate) struct Refusal {
     pub bytes: u64,
     pub site: Site,
     pub stack: Option<StackId>,
+    pub description: Description,
     /// It rises with each refusal of the allocator.
     pub number: u64,
     /// The number of boundaries before it.
@@ -217,9 +219,34 @@ impl Log {
             bytes,
             site: self.site_of_thread().0,
             stack,
+            description: Description::default(),
             number: last.map_or(0, |last| last.number + 1),
             boundaries: self.boundaries(),
         });
+    }
+
+    pub fn describe(&self, address: u64, description: Description) {
+        if self.has_events()
+            && let Some(_inside) = self.begin_event()
+        {
+            let event = BlockEvent::Described {
+                address,
+                description,
+            };
+            self.append(self.appending.lock(), event);
+        }
+    }
+
+    pub fn describe_refusal(&self, description: Description) {
+        if let Some(_inside) = self.begin_event()
+            && let Some(refusal) = &mut self.appending.lock().last_refusal
+        {
+            refusal.description = description;
+        }
+    }
+
+    pub fn is_marked(&self, address: u64) -> bool {
+        (self.begin_event()).is_some_and(|_inside| self.appending.lock().marks.contains(address))
     }
 
     /// Whether the allocator has ever reported a block. A hook may be in place and see nothing.

@@ -1,6 +1,7 @@
 //! Gives the numbers in traces their entries in the evidence's tables.
 
 use super::places::Lookup;
+use crate::accounting::description;
 use crate::accounting::log::Refusal;
 use crate::accounting::names::ScopeNames;
 use crate::accounting::position::Site;
@@ -21,6 +22,7 @@ pub(super) struct EvidenceBuilder<'a> {
     scopes: Indices<u32>,
     sites: Indices<u32>,
     sources: Indices<String>,
+    tensors: Indices<u32>,
     stacks: hashbrown::HashMap<u32, Option<u32>, FixedState>,
 }
 
@@ -34,6 +36,7 @@ impl<'a> EvidenceBuilder<'a> {
             scopes: Indices::default(),
             sites: Indices::default(),
             sources: Indices::default(),
+            tensors: Indices::default(),
             stacks: Default::default(),
         }
     }
@@ -42,6 +45,8 @@ impl<'a> EvidenceBuilder<'a> {
     pub fn add_traces(&mut self, device: &mut DeviceEvidence, summary: &Summary) {
         let failed = summary.failure().map(|failure| &*failure.snapshot);
         let worst = summary.worst.as_ref();
+        let is_worst_a_step = worst.is_some_and(|it| it.step.is_some());
+        let worst_step = summary.blocks.worst_step.as_ref();
         let traces = [
             (
                 TraceKind::Failed,
@@ -50,6 +55,11 @@ impl<'a> EvidenceBuilder<'a> {
             (
                 TraceKind::Worst,
                 worst.and_then(|it| it.blocks.trace.as_ref()),
+            ),
+            (TraceKind::Described, summary.blocks.described.as_ref()),
+            (
+                TraceKind::WorstStep,
+                worst_step.filter(|_| !is_worst_a_step),
             ),
             (TraceKind::Typical, summary.blocks.typical.as_ref()),
         ];
@@ -84,6 +94,7 @@ impl<'a> EvidenceBuilder<'a> {
         for block in trace.blocks.iter_mut().chain(&mut trace.refused) {
             block.site = self.site(block.site);
             block.source = block.source.and_then(|stack| self.stack(stack));
+            block.tensor = block.tensor.and_then(|number| self.tensor(number));
             move_name(&mut block.name);
         }
         for event in &mut trace.events {
@@ -130,6 +141,14 @@ impl<'a> EvidenceBuilder<'a> {
         *self.stacks.entry(number).or_insert(index)
     }
 
+    fn tensor(&mut self, number: u32) -> Option<u32> {
+        if let Some(&index) = self.tensors.get(&number) {
+            return Some(index);
+        }
+        let index = push(&mut self.evidence.tensors, description::tensor(number)?);
+        Some(*self.tensors.entry(number).or_insert(index))
+    }
+
     fn source(&mut self, source: String) -> u32 {
         let add = |source: &String| push(&mut self.evidence.sources, source.clone());
         *self.sources.entry(source).or_insert_with_key(add)
@@ -147,5 +166,7 @@ fn refused_block(refusal: Refusal) -> Block {
         bytes: refusal.bytes,
         site: refusal.site.bits(),
         source: refusal.stack.map(StackId::number),
+        tensor: refusal.description.tensor,
+        batch_power: refusal.description.batch_power,
     })
 }

@@ -1,5 +1,6 @@
 //! An adapter's own allocator: its probe, its blocks, and which of them are model data.
 
+use crate::accounting::description::Description;
 use crate::accounting::device::Device;
 use crate::accounting::ledger::{Line, MAX_NAMES};
 use crate::accounting::log::{IS_COLLECTING, Log};
@@ -72,6 +73,21 @@ impl BlockEvents {
     pub fn refused_at(&self, bytes: u64, source: impl FnOnce() -> Option<String>) {
         self.0.refused(bytes, || intern_source(&source()?));
     }
+
+    /// Like [`Block::describe`], for use under the allocator's lock.
+    pub fn describe(&self, address: u64, description: Description) {
+        self.0.describe(address, description);
+    }
+
+    /// Tells what the allocation was for that has just been reported as refused.
+    pub fn describe_refusal(&self, description: Description) {
+        self.0.describe_refusal(description);
+    }
+
+    /// Whether the block at `address` is [marked](Block::mark).
+    pub fn is_marked(&self, address: u64) -> bool {
+        self.0.is_marked(address)
+    }
 }
 
 impl fmt::Debug for BlockEvents {
@@ -115,6 +131,18 @@ impl Block {
     /// Counts a marked block as non-model data again.
     pub fn unmark(self) -> bool {
         self.mark_as(|_, _| None)
+    }
+
+    /// Tells what the block holds, and that it is in use. Call it while the block is alive, in a
+    /// stretch that [is described](crate::adapter::is_described). The description lasts for the
+    /// block's life, and a later one replaces only the parts that it has.
+    pub fn describe(self, description: Description) {
+        if let Some(job) = current_job()
+            && let Some(index) = job.books.devices.index_of(self.device)
+            && let Some(device) = job.books.devices.get(index)
+        {
+            device.with(|account| account.log().describe(self.address, description));
+        }
     }
 
     /// Makes sure that the block's free is reported. Returns false if it can't be.

@@ -46,6 +46,14 @@ impl Fold {
                 }
                 self.free(address);
             }
+            BlockEvent::Described {
+                address,
+                description,
+            } => {
+                if let Some(description) = self.table.describe(address, description) {
+                    self.traces.describe(address, description);
+                }
+            }
             BlockEvent::Marked {
                 address,
                 bytes,

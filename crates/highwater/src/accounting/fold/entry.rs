@@ -1,5 +1,6 @@
 //! What the log holds: the allocator's events, and the account's entries between them.
 
+use crate::accounting::description::Description;
 use crate::accounting::ledger::Line;
 use crate::accounting::level::Level;
 use crate::accounting::position::Site;
@@ -28,6 +29,23 @@ pub(crate) enum BlockEvent {
         bytes: u64,
         line: Option<Line>,
     },
+    Described {
+        address: u64,
+        description: Description,
+    },
+}
+
+/// What an adapter tells of the running stretch.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Note {
+    /// Its blocks are being described.
+    Described,
+    AllReadsDescribed,
+    /// A forward pass begins.
+    Batch {
+        is_training: bool,
+        size: u64,
+    },
 }
 
 /// What an account tells the fold. Each scope costs two of these, so they are kept small.
@@ -37,6 +55,7 @@ pub(crate) enum Entry {
     /// The last reading of the time between two steps.
     Read(Reading),
     PhaseBegan(Phase),
+    Noted(Note),
     /// The model data of one kind in the peak of the phase that ends next.
     ModelAtPeak(Kind, u64),
     /// A phase has ended, or the time between two phases.

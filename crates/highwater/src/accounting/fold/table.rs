@@ -1,6 +1,7 @@
 //! The table of live blocks by address, with one counter for each origin.
 
 use super::sites::{Age, Sites};
+use crate::accounting::description::Description;
 use crate::accounting::ledger::Line;
 use crate::accounting::position::Site;
 use crate::source::backtrace::StackId;
@@ -22,6 +23,7 @@ pub(super) struct Block {
     pub bytes: u64,
     pub site: Site,
     pub stack: Option<StackId>,
+    pub description: Description,
     /// The ledger's line, if the block is known to be model data.
     pub line: Option<Line>,
     /// Whether the ledger has booked it by size, and so doesn't notice its free.
@@ -39,6 +41,7 @@ impl Block {
             bytes,
             site,
             stack,
+            description: Description::default(),
             line: None,
             is_booked: false,
             allocated_at: time,
@@ -130,6 +133,13 @@ impl BlockTable {
 
     pub fn get(&self, address: u64) -> Option<&Block> {
         self.blocks.get(&address)
+    }
+
+    /// Returns all that is now known of the block, if one is listed at the address.
+    pub fn describe(&mut self, address: u64, description: Description) -> Option<Description> {
+        let block = self.blocks.get_mut(&address)?;
+        block.description.update(description);
+        Some(block.description)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u64, Block)> {

@@ -6,6 +6,7 @@
 
 use super::entry::StretchStart;
 use super::table::{Ages, Block, BlockTable, Time};
+use crate::accounting::description::Description;
 use crate::accounting::ledger::Line;
 use crate::accounting::position::Site;
 use crate::source::backtrace::StackId;
@@ -15,7 +16,7 @@ use highwater_status::{ModelBytes, build};
 use std::sync::{Arc, LazyLock};
 
 /// A trace that is converted when it is first used, outside all locks. In place of indices it holds
-/// the bits of [`Site`]s, the numbers of [`StackId`]s, and the ledger's numbers for names.
+/// the bits of [`Site`]s, the numbers of [`StackId`]s and of tensors, and the ledger's numbers for names.
 pub(crate) type LazyTrace = Arc<LazyLock<Trace, Box<dyn FnOnce() -> Trace + Send>>>;
 
 /// An event, with its block known by address.
@@ -27,6 +28,15 @@ pub(super) enum Recorded {
     Other(Event),
 }
 
+/// What the adapter has told of a stretch.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Notes {
+    pub is_described: bool,
+    pub has_all_reads: bool,
+    /// The batch size, after whether it is one of training.
+    pub batch: Option<(bool, u64)>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct TraceBuffer {
     /// Tells the buffers of one run apart.
@@ -36,7 +46,10 @@ pub(super) struct TraceBuffer {
     pub start: StretchStart,
     pub model: ModelBytes,
     pub is_partial: bool,
+    pub notes: Notes,
     pub events: Vec<Recorded>,
+    /// Each description, after the number of events before it and its block's address.
+    pub descriptions: Vec<(usize, u64, Description)>,
     /// The most bytes in listed blocks, and the highest reading.
     pub highest: (u64, u64),
     /// The blocks of the start that have been freed or changed since.
@@ -73,24 +86,24 @@ impl TraceBuffer {
         for (address, block) in &self.gone {
             list.add(*address, block);
         }
-        let events = self.events.iter().map(|event| match *event {
-            Recorded::Allocated(address, block) => Event::Allocate(list.add(address, &block)),
-            Recorded::Freed(address) => Event::Free(list.ids[&address]),
-            Recorded::Marked(address, line) => Event::Mark {
-                block: list.ids[&address],
-                kind: line.map(|line| line.kind),
-                name: line.and_then(Line::name),
-            },
-            Recorded::Other(event) => event,
-        });
+        let may_be_unread = self.notes.has_all_reads && !self.is_partial;
+        (list.blocks.iter_mut()).for_each(|block| block.is_unread = may_be_unread);
+        let (mut events, mut recorded) = (Vec::new(), self.events.iter());
+        for &(events_before, address, description) in &self.descriptions {
+            let due = recorded.by_ref().take(events_before - events.len());
+            events.extend(due.map(|event| list.convert(event)));
+            list.describe(list.ids[&address], description);
+        }
+        events.extend(recorded.map(|event| list.convert(event)));
         let mut trace = build!(Trace {
             step: self.start.is_step.then_some(self.start.steps_before),
             steps_before: self.start.steps_before,
+            batch: self.notes.batch.map(|(_, size)| size),
             is_partial: self.is_partial,
             allocated: self.start.allocated,
             model: self.model,
             alive_at_start: self.gone.len() as u32,
-            events: events.collect(),
+            events,
             blocks: list.blocks,
         });
         trace.moment = moment.unwrap_or_else(|| trace.peak().1);
@@ -117,6 +130,30 @@ impl BlockList {
             kind: block.line.map(|line| line.kind),
             name: block.line.and_then(Line::name),
         }));
+        self.describe(id, block.description);
         id
+    }
+
+    fn describe(&mut self, id: BlockId, description: Description) {
+        let block = &mut self.blocks[id as usize];
+        (block.tensor, block.batch_power) = (description.tensor, description.batch_power);
+        block.is_unread = false;
+    }
+
+    fn convert(&mut self, event: &Recorded) -> Event {
+        match *event {
+            Recorded::Allocated(address, block) => Event::Allocate(self.add(address, &block)),
+            Recorded::Freed(address) => {
+                let id = self.ids[&address];
+                self.blocks[id as usize].is_unread = false;
+                Event::Free(id)
+            }
+            Recorded::Marked(address, line) => Event::Mark {
+                block: self.ids[&address],
+                kind: line.map(|line| line.kind),
+                name: line.and_then(Line::name),
+            },
+            Recorded::Other(event) => event,
+        }
     }
 }

@@ -1,8 +1,9 @@
-//! Records each stretch, and keeps the worst one and a typical step.
+//! Records each stretch, and keeps the worst one, the highest step, a typical and a described one.
 
-use super::entry::StretchStart;
+use super::entry::{Note, StretchStart};
 use super::table::{Block, BlockTable};
-use super::trace_buffer::{LazyTrace, Recorded, TraceBuffer};
+use super::trace_buffer::{LazyTrace, Notes, Recorded, TraceBuffer};
+use crate::accounting::description::Description;
 use highwater_status::ModelBytes;
 use highwater_status::evidence::{Event, Reading};
 use std::mem::{replace, swap, take};
@@ -78,10 +79,17 @@ pub(super) struct Traces {
     /// The model data, and the bytes in no listed block, at the last reading.
     model: ModelBytes,
     unlisted: u64,
+    notes: Notes,
     worst: Kept,
+    is_worst_a_step: bool,
+    /// The highest step, unless that is `worst`, and in any case its peak.
+    worst_step: Kept,
+    worst_step_peak: u64,
     typical: Kept,
-    /// Whether the stretch that is ending becomes the typical step.
+    described: Kept,
+    /// Whether the stretch that is ending becomes the typical step, and the described one.
     is_typical: bool,
+    is_described: bool,
     measured_steps: u64,
     typical_shape: Shape,
     last_shape: Shape,
@@ -103,6 +111,25 @@ impl Traces {
         self.current.highest.0 = self.current.highest.0.max(table.sums.total);
         if self.current.events.len() >= MAX_EVENTS {
             self.begin_next_part(table);
+        }
+    }
+
+    pub fn describe(&mut self, address: u64, description: Description) {
+        // An adapter may describe the same blocks without end.
+        if self.current.descriptions.len() < 4 * MAX_EVENTS {
+            let events_before = self.current.events.len();
+            (self.current.descriptions).push((events_before, address, description));
+        }
+    }
+
+    pub fn note(&mut self, note: Note) {
+        let notes = &mut self.notes;
+        match note {
+            Note::Described => notes.is_described = true,
+            Note::AllReadsDescribed => notes.has_all_reads = true,
+            Note::Batch { is_training, size } => {
+                notes.batch = notes.batch.max(Some((is_training, size)));
+            }
         }
     }
 
@@ -130,8 +157,13 @@ impl Traces {
     pub fn note_gone(&mut self, address: u64, block: &Block) {
         // No buffer began later than the current one.
         if block.listed_at < self.current.began {
-            let kept = [self.worst.buffer(), self.typical.buffer()];
-            let others = kept.into_iter().flatten().chain(&mut self.highest_part);
+            let kept = [
+                &mut self.worst,
+                &mut self.worst_step,
+                &mut self.typical,
+                &mut self.described,
+            ];
+            let others = (kept.into_iter().filter_map(Kept::buffer)).chain(&mut self.highest_part);
             for buffer in others.chain([&mut self.current, &mut self.step_boundary]) {
                 buffer.note_gone(address, block);
             }
@@ -151,27 +183,45 @@ impl Traces {
         let repeats = shape.is_like(replace(&mut self.last_shape, shape));
         self.is_typical =
             self.measured_steps < EARLY_STEPS || repeats && !shape.is_like(self.typical_shape);
+        self.is_described = self.notes.is_described;
         self.measured_steps += 1;
         if self.is_typical {
             self.typical_shape = shape;
         }
     }
 
-    /// Ends the running stretch, whose peak came at `peak`.
-    pub fn end_stretch(&mut self, peak: Bookmark, is_worst: bool) {
+    /// Ends the running stretch, whose peak of so many bytes came at `peak`.
+    pub fn end_stretch(&mut self, bytes: u64, peak: Bookmark, is_worst: bool) {
         let number = self.current.number;
         if let Some(mut part) = self.highest_part.take()
             && part.highest >= self.current.highest
         {
             swap(&mut self.current, &mut part);
         }
+        self.current.notes = self.notes;
+        if take(&mut self.is_described) {
+            self.described = Kept::Buffer(self.current.clone(), peak);
+        }
         if take(&mut self.is_typical) {
             self.typical = Kept::Buffer(self.current.clone(), peak);
         }
-        if is_worst {
+        let is_step = self.current.start.is_step;
+        let is_worst_step = is_step && (is_worst || bytes > self.worst_step_peak);
+        if is_worst_step {
+            self.worst_step_peak = bytes;
+        }
+        if is_worst && replace(&mut self.is_worst_a_step, is_step) && !is_step {
+            swap(&mut self.worst, &mut self.worst_step);
+        }
+        if is_worst || is_worst_step {
+            let kept = if is_worst {
+                &mut self.worst
+            } else {
+                &mut self.worst_step
+            };
             // Under a leak every step is the worst, so the old one's memory is used again.
-            let spare = self.worst.buffer().map(take).unwrap_or_default();
-            self.worst = Kept::Buffer(replace(&mut self.current, spare), peak);
+            let spare = kept.buffer().map(take).unwrap_or_default();
+            *kept = Kept::Buffer(replace(&mut self.current, spare), peak);
         }
         self.current.number = number;
     }
@@ -179,6 +229,7 @@ impl Traces {
     pub fn begin_stretch(&mut self, start: StretchStart, model: ModelBytes, table: &BlockTable) {
         (self.start, self.model, self.events_in_earlier_parts) = (start.allocated, model, 0);
         self.unlisted = start.allocated.saturating_sub(table.sums.total);
+        self.notes = Notes::default();
         self.begin_buffer(start, false, table);
     }
 
@@ -199,6 +250,7 @@ impl Traces {
     fn begin_buffer(&mut self, start: StretchStart, is_partial: bool, table: &BlockTable) {
         let current = &mut self.current;
         current.events.clear();
+        current.descriptions.clear();
         current.gone.clear();
         current.number += 1;
         (current.began, current.ages) = (table.now, table.ages);
@@ -212,12 +264,13 @@ impl Traces {
             Some(_) => false,
             None => at.within(part).is_some() || part.highest >= self.current.highest,
         };
-        let buffer =
+        let mut buffer =
             (self.highest_part.as_ref().filter(has_moment).cloned()).unwrap_or_else(|| {
                 let mut current = self.current.clone();
                 (current.events).extend(last.map(Event::Read).map(Recorded::Other));
                 current
             });
+        buffer.notes = self.notes;
         let moment = at.within(&buffer);
         buffer.into_trace(table, moment)
     }
@@ -225,6 +278,19 @@ impl Traces {
     /// The worst of the stretches that have ended.
     pub fn worst(&mut self, table: &BlockTable) -> Option<LazyTrace> {
         self.worst.trace(table)
+    }
+
+    /// The highest of the steps that have ended.
+    pub fn worst_step(&mut self, table: &BlockTable) -> Option<LazyTrace> {
+        match self.is_worst_a_step {
+            true => self.worst.trace(table),
+            false => self.worst_step.trace(table),
+        }
+    }
+
+    /// The latest described step that has finished.
+    pub fn described(&mut self, table: &BlockTable) -> Option<LazyTrace> {
+        self.described.trace(table)
     }
 
     pub fn typical(&mut self, table: &BlockTable) -> Option<LazyTrace> {

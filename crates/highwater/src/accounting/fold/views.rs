@@ -36,6 +36,8 @@ pub(crate) struct BlocksOfRun {
     /// How many blocks found the table full.
     pub omitted: u64,
     pub typical: Option<LazyTrace>,
+    pub described: Option<LazyTrace>,
+    pub worst_step: Option<LazyTrace>,
     /// The sites whose blocks have been alive at the end of a step.
     pub grown_sites: Vec<SiteGrowth>,
     /// The non-model data with stack traces that was alive when the last step ended, as far as it
@@ -128,6 +130,8 @@ impl Fold {
             omitted: self.blocks_omitted,
             grown_sites: sites.grown().cloned().collect(),
             traced: traced.collect(),
+            described: self.traces.described(&self.table),
+            worst_step: self.traces.worst_step(&self.table),
             typical: self.traces.typical(&self.table),
         }
     }

@@ -29,6 +29,10 @@ impl Marks {
         }
     }
 
+    pub fn contains(&self, address: u64) -> bool {
+        self.blocks.contains_key(&address)
+    }
+
     /// Returns whether the block was marked.
     #[inline]
     pub fn note_free(&mut self, address: u64) -> bool {

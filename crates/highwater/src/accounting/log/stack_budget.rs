@@ -9,8 +9,8 @@ use std::ops::RangeInclusive;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stacks {
-    /// For the blocks of the first two steps, those outside steps, unusually large ones, and those
-    /// that may be leaking.
+    /// For the blocks of the first two steps and of described ones, those outside steps, unusually
+    /// large ones, and those that may be leaking.
     #[default]
     Auto,
     /// For every block.
@@ -59,6 +59,8 @@ impl Allowance {
 pub(super) struct StackBudget {
     mode: Stacks,
     steps_ended: u64,
+    /// Until so many steps have ended, each block in a step gets a trace.
+    early_steps: u64,
     large_bytes: u64,
     /// The sizes of the blocks that may be leaking, sorted by their sites.
     suspects: Vec<(Site, [RangeInclusive<u64>; 2])>,
@@ -81,6 +83,7 @@ impl StackBudget {
         Self {
             mode,
             steps_ended: 0,
+            early_steps: EARLY_STEPS,
             large_bytes: FIRST_LARGE_BYTES,
             suspects: Vec::new(),
             next_review: (EARLY_STEPS + 2, u64::MAX),
@@ -98,7 +101,7 @@ impl StackBudget {
             return self.mode == Stacks::Always;
         }
         let is_in_step = site.is_in_step();
-        (is_in_step && self.steps_ended < EARLY_STEPS && self.early.take())
+        (is_in_step && self.steps_ended < self.early_steps && self.early.take())
             || (bytes >= self.large_bytes && self.large.take())
             || (!is_in_step && self.outside.take())
             || (self.is_suspected(site, bytes) && self.suspected.take())
@@ -108,6 +111,12 @@ impl StackBudget {
     fn is_suspected(&self, site: Site, bytes: u64) -> bool {
         let place = self.suspects.binary_search_by_key(&site, |it| it.0);
         place.is_ok_and(|place| self.suspects[place].1.iter().any(|it| it.contains(&bytes)))
+    }
+
+    /// Allows traces for the running stretch's blocks.
+    pub fn describe_stretch(&mut self) {
+        self.early_steps = self.early_steps.max(self.steps_ended + 1);
+        (self.early.left, self.outside.left) = (self.early.most, self.outside.most);
     }
 
     /// Returns whether it is time to call [`suspect`](Self::suspect). `peak` is the run's so far,

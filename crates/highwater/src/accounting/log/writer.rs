@@ -108,6 +108,11 @@ impl LogWriter {
         }
     }
 
+    /// Gives the blocks of the running stretch their stack traces.
+    pub fn describe_stretch(&self) {
+        self.log.appending.lock().budget.describe_stretch();
+    }
+
     /// As [`Log::mark`].
     pub fn mark(
         &self,
