@@ -15,6 +15,8 @@ mod session;
 mod supervisor;
 mod watcher;
 
+#[cfg(feature = "page")]
+pub use gpu::DriverFailure;
 pub use gpu::{Gpu, Gpus};
 pub use pause::PauseFiles;
 pub use process::Process;

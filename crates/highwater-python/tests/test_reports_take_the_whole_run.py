@@ -1,9 +1,14 @@
-"""`highwater-report` on the ranks of a real torchrun."""
+"""`highwater-report` and the live page on the ranks of a real torchrun."""
 
+import contextlib
+import http.client
 import json
+import re
 import shutil
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +17,32 @@ from conftest import DEVICE, own_environment
 # A rendezvous through a file keeps torchrun from listening on every interface.
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--rdzv-backend=c10d"]
 TORCHRUN += ["--rdzv-conf=store_type=file", "--rdzv-endpoint=launch", "--local-addr=127.0.0.1"]
+
+
+def tool(name):
+    return shutil.which(name, path=Path(sys.executable).parent) or name
+
+
+def live_page(folder, once):
+    """The words on the exporter's page, as soon as they match a pattern."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    command = [tool("highwater-exporter"), "--web.listen-address", address, "--no-collector.gpu"]
+    exporter, words = subprocess.Popen(command, env=own_environment(folder)), ""
+    try:
+        for _ in range(900):
+            with contextlib.suppress(OSError):
+                connection = http.client.HTTPConnection(address)
+                connection.request("GET", "/")
+                main = connection.getresponse().read().decode().split("<main>")[1]
+                words = " ".join(re.sub("<.*?>", " ", main, flags=re.DOTALL).split())
+            if re.search(once, words):
+                return words
+            time.sleep(0.1)
+        pytest.fail(f"The page never matched {once}: {words}")
+    finally:
+        exporter.terminate()
+        exporter.wait()
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="the ranks use the host's memory")
@@ -40,8 +71,7 @@ def test_the_rank_that_ran_out_comes_before_those_that_it_took_along(train):
     )
 
     def report(*arguments):
-        program = shutil.which("highwater-report", path=Path(sys.executable).parent)
-        command = [program or "highwater-report", *arguments]
+        command = [tool("highwater-report"), *arguments]
         environment = own_environment(run.script.parent)
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
@@ -53,3 +83,8 @@ def test_the_rank_that_ran_out_comes_before_those_that_it_took_along(train):
     checked = report("check", "--max-peak", "1TiB")
     assert checked.returncode == 1
     assert checked.stdout.startswith("FAIL    rank 2: the run ran out of memory")
+
+    page = live_page(run.script.parent, once="ranks 0-1: killed|rank 0: killed")
+    assert re.match(r"Needs attention .*, rank 2 of 3 pid \d+ Died .*? out of memory", page)
+    assert "Rank 2 was the first of 3 ranks to fail." in page
+    assert page.count("Died") == page.count("was allocated at that moment") == 1

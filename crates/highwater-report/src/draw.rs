@@ -7,6 +7,7 @@ pub mod bar;
 pub mod chart;
 pub mod chunks;
 pub mod lead;
+pub mod listing;
 pub mod memory;
 pub mod page;
 pub mod scopes;

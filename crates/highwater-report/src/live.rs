@@ -3,6 +3,7 @@
 mod attention;
 mod card;
 mod gpus;
+mod launch;
 mod listings;
 mod node;
 mod trainer;
@@ -10,14 +11,17 @@ mod trainer;
 pub use node::{Gpu, Node, Part};
 
 use crate::draw::page::Page;
+use attention::Attention;
 use highwater_analysis::words::text::{count, date, plain};
 use highwater_status::Status;
+use launch::Launch;
 use maud::{Markup, html};
 use trainer::Trainer;
 
-/// How many running trainers are drawn in full. The others have a row in a table.
+/// How many running trainers are drawn in full. The others have a row in a table. This leaves room
+/// for all that the top of the page can name.
 const MAX_CARDS: usize = 16;
-/// How many of the latest deaths are drawn in full.
+/// How many of the latest deaths of runs are drawn in full.
 const MAX_DEATH_CARDS: usize = 4;
 
 /// Draws a node as one HTML page, to be served as `text/html; charset=utf-8`.
@@ -37,30 +41,24 @@ const MAX_DEATH_CARDS: usize = 4;
 /// assert!(html.contains("gpt2") && html.contains("80.0 GiB"));
 /// ```
 pub fn page(node: &Node<'_>) -> String {
-    let trainers = node
-        .trainers
-        .iter()
-        .map(|status| Trainer::new(status, node));
-    let (mut running, mut ended): (Vec<_>, Vec<_>) =
-        trainers.partition(|it| it.status.exit.is_none());
+    let launches = Launch::all(node);
+    let trainers = launches.iter().flat_map(|launch| &launch.ranks);
+    let mut running: Vec<_> = trainers.filter(|it| it.is_running()).collect();
     running.sort_by_key(|it| (&it.status.run, it.status.rank, &it.status.trainer));
-    // Deaths come first, so that the finished trials of a sweep push none off the page.
-    let ended_at = |it: &Trainer| it.status.exit.as_ref().map_or(0.0, |exit| exit.at);
-    ended.sort_by(|a, b| {
-        (b.has_died().cmp(&a.has_died())).then(ended_at(b).total_cmp(&ended_at(a)))
-    });
-    choose_cards(&mut running, &mut ended);
+    let deaths = launches.iter().filter_map(Launch::cause_of_death);
+    let deaths: Vec<_> = deaths.take(MAX_DEATH_CARDS).collect();
+    let attention = Attention::of(node, &launches);
+    choose_cards(&running, &deaths, &attention);
 
     let main = html! {
-        @for notice in &node.notices { p.alert { (plain(notice)) } }
-        (attention::section(&running, &ended, &node.gpus))
+        (attention.section())
         @if running.is_empty() { (welcome()) }
         @if running.len() > 1 { (listings::running(&running)) }
         (gpus::section(&node.gpus, &running))
-        @for trainer in running.iter().chain(&ended).filter(|it| it.has_card) {
+        @for trainer in running.iter().chain(&deaths).filter(|it| it.has_card.get()) {
             (card::section(trainer))
         }
-        (listings::exits(&ended))
+        (listings::exits(&launches))
     };
     let title = match &running[..] {
         [only] => plain(&only.status.run),
@@ -77,13 +75,11 @@ pub fn page(node: &Node<'_>) -> String {
 }
 
 /// Gives cards to the latest deaths, and to the running trainers that need attention most.
-fn choose_cards<'a>(running: &mut [Trainer<'a>], ended: &mut [Trainer<'a>]) {
-    let mut running: Vec<_> = running.iter_mut().collect();
-    running.sort_by_cached_key(|trainer| trainer.is_well());
-    let deaths = ended.iter_mut().filter(|trainer| trainer.has_died());
-    for trainer in (running.into_iter().take(MAX_CARDS)).chain(deaths.take(MAX_DEATH_CARDS)) {
-        trainer.has_card = true;
-    }
+fn choose_cards<'a>(running: &[&Trainer<'a>], deaths: &[&Trainer<'a>], attention: &Attention<'a>) {
+    attention.named().for_each(|it| it.has_card.set(true));
+    let mut running = running.to_vec();
+    running.sort_by_cached_key(|trainer| (!trainer.has_card.get(), trainer.is_well()));
+    (running.iter().take(MAX_CARDS).chain(deaths)).for_each(|it| it.has_card.set(true));
 }
 
 /// What a reader sees if the script doesn't run. The script replaces the text, or hides it.
@@ -111,10 +107,11 @@ fn welcome() -> Markup {
         section #welcome {
             h2 { "No trainer is running" }
             p.muted {
-                "A job that wraps its work in " code { "highwater::run" } " appears here within \
-                 seconds. To try it, start " code { "highwater-demo --listen off" } ". If yours is \
-                 missing, check that its " code { "HIGHWATER_DIR" } " is the exporter's "
-                code { "--status.dir" } ", and that any container shares that directory."
+                "A job appears here within seconds. Start a PyTorch script with "
+                code { "python -m highwater train.py" } ", or wrap a Rust trainer's work in "
+                code { "highwater::run" } ". To try it, start " code { "highwater-demo --listen off" }
+                ". If your job is missing, check that its " code { "HIGHWATER_DIR" }
+                " is the exporter's " code { "--status.dir" } ", and that any container shares that directory."
             }
         }
     }

@@ -52,8 +52,21 @@ impl Ending {
         self.reason != ExitReason::Finished && self.code != Some(0)
     }
 
+    /// Whether the job ended badly, and not because its user pressed Ctrl-C.
+    pub fn is_death(&self) -> bool {
+        self.is_bad() && !self.is_interrupt()
+    }
+
+    /// Python raises an error for Ctrl-C. A program that handles SIGINT itself exits with 130.
+    fn is_interrupt(&self) -> bool {
+        let message = self.message.as_deref().unwrap_or_default();
+        self.reason != ExitReason::OutOfMemory
+            && (message.starts_with("KeyboardInterrupt") || self.code == Some(130))
+    }
+
     pub fn verdict(&self) -> String {
         match (self.reason, self.code) {
+            _ if self.is_interrupt() => "interrupted".into(),
             (ExitReason::Error | ExitReason::Unknown, Some(code)) => format!("exit status {code}"),
             (reason, _) => names::ending(reason).into(),
         }

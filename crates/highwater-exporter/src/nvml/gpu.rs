@@ -30,6 +30,18 @@ pub struct Gpus {
     pub complete: bool,
     /// While an operator has paused NVML, this says whether it is closed yet, and `all` is empty.
     pub paused: Option<bool>,
+    /// Why the driver, or some of its GPUs, can't be listed in `all`.
+    #[cfg_attr(not(feature = "page"), allow(dead_code))]
+    pub failure: Option<DriverFailure>,
+}
+
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "page"), allow(dead_code))]
+pub enum DriverFailure {
+    /// NVML's library is missing, as it is on every machine without an NVIDIA GPU.
+    NotInstalled,
+    /// The cause, in words.
+    Broken(String),
 }
 
 impl Gpu {

@@ -1,6 +1,6 @@
 //! What NVML's threads have found out so far. Scrapes read this, and never NVML itself.
 
-use super::gpu::{Gpu, Gpus};
+use super::gpu::{DriverFailure, Gpu, Gpus};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -30,6 +30,8 @@ pub struct Readings {
     pub gpu_count: u32,
     /// As in [`Gpus::paused`].
     pub paused: Option<bool>,
+    /// Why NVML couldn't be opened the last time.
+    pub open_failure: Option<DriverFailure>,
     threads: BTreeMap<Caller, Thread>,
     /// Keyed by the card's UUID, since its index can change when NVML is opened again.
     cards: BTreeMap<String, Card>,
@@ -135,6 +137,7 @@ impl Readings {
                 all: Vec::new(),
                 complete: true,
                 paused: self.paused,
+                failure: None,
             };
         }
         let mut by_uuid = BTreeMap::new();
@@ -157,6 +160,20 @@ impl Readings {
             all,
             complete: self.answering() >= self.gpu_count.max(1),
             paused: None,
+            failure: self.failure(),
         }
+    }
+
+    fn failure(&self) -> Option<DriverFailure> {
+        let unknown = (self.gpu_count as usize).saturating_sub(self.cards.len());
+        let cause = match self.health(Caller::Supervisor) {
+            _ if self.open_failure.is_some() => return self.open_failure.clone(),
+            Health::Failing => "a call to NVML is stuck".into(),
+            _ if unknown > 0 && self.has_first_answers() => {
+                format!("{unknown} of its {} GPUs never answered", self.gpu_count)
+            }
+            _ => return None,
+        };
+        Some(DriverFailure::Broken(cause))
     }
 }

@@ -1,5 +1,6 @@
 //! The thread that opens NVML, closes it for a pause, and opens it afresh while a GPU is missing.
 
+use super::gpu::DriverFailure;
 use super::pause::PauseFiles;
 use super::reader;
 use super::readings::{Caller, Health, MAX_AGE, Readings};
@@ -137,6 +138,11 @@ impl Supervisor {
             Err(_) => Health::Failing,
         };
         let has_changed = self.readings.lock().end_calls(Caller::Supervisor, health);
+        self.readings.lock().open_failure = result.as_ref().err().map(|error| match error {
+            NvmlError::LibloadingError(_) => DriverFailure::NotInstalled,
+            NvmlError::NotFound => DriverFailure::Broken("it finds no GPU".into()),
+            error => DriverFailure::Broken(error.to_string()),
+        });
         if let Err(error) = result {
             self.readings.lock().mark_down(|_| true);
             if has_changed {

@@ -6,7 +6,7 @@ use highwater_status::Status;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
     Metrics,
-    /// The live page also shows the rows of the worst moment and of a failure.
+    /// The live page also shows the rows of the worst moment and of a failure, and older deaths.
     Page,
 }
 

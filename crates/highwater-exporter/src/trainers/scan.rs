@@ -1,7 +1,7 @@
 //! One pass over the status directories. Its cost is bounded, whatever they hold.
 
 use super::detail::Detail;
-use super::list::{KEEP_EXIT, Trainers};
+use super::list::{KEEP_DEATH, KEEP_EXIT, Trainers};
 use super::reader::Reader;
 use super::sanitize::text_bytes;
 use super::skip::{Skip, SkipLog};
@@ -21,7 +21,8 @@ const MAX_ENTRIES: usize = 100_000;
 const MAX_UNLOCKED: usize = 1024;
 /// The most unlocked folders that are read in full for the page. A crash loop leaves a thousand.
 const MAX_UNLOCKED_IN_FULL: usize = 64;
-/// The most bytes of statuses that are read from locked folders, and again from unlocked ones.
+/// The most bytes of statuses that are read from locked folders, again from recently unlocked ones,
+/// and again from older ones for the live page.
 const MAX_READ_BYTES: u64 = 32 << 20;
 /// The most text that the series of locked folders may make, and again those of unlocked ones.
 const MAX_TEXT_BYTES: usize = 64 << 20;
@@ -60,12 +61,16 @@ impl Scanner {
             .partition(|folder| folder.metadata.alive);
         unlocked.sort_by_key(|folder| Reverse(folder.last_alive));
         unlocked.truncate(MAX_UNLOCKED);
+        let oldest_exit = SystemTime::now() - KEEP_EXIT;
+        let earlier =
+            unlocked.split_off(unlocked.partition_point(|it| it.last_alive >= oldest_exit));
         for folder in unlocked.iter_mut().skip(MAX_UNLOCKED_IN_FULL) {
             folder.detail = Detail::Metrics;
         }
         let mut found = self.read(locked);
         found.extend(self.read(unlocked));
         self.drop_copies(&mut found);
+        self.add_earlier(earlier, &mut found);
         let unconfirmed =
             found.extract_if(.., |(folder, _)| self.reader.is_unconfirmed(&folder.path));
         let unconfirmed = unconfirmed.map(|(_, status)| status).collect();
@@ -101,7 +106,10 @@ impl Scanner {
                 return false;
             }
         };
-        let oldest = SystemTime::now() - KEEP_EXIT;
+        let oldest = match detail {
+            Detail::Metrics => SystemTime::now() - KEEP_EXIT,
+            Detail::Page => SystemTime::now() - KEEP_DEATH,
+        };
         for path in paths.by_ref().take(MAX_ENTRIES) {
             match directory::metadata(&path) {
                 Ok(metadata) => {
@@ -158,6 +166,25 @@ impl Scanner {
             found.push((folder, status));
         }
         found
+    }
+
+    /// Adds the folders that only the live page may show, newest first, as far as the limit allows.
+    /// Their troubles were reported while they were recent.
+    fn add_earlier(&mut self, folders: Vec<Folder>, found: &mut Vec<(Folder, Arc<Status>)>) {
+        let mut known: HashSet<_> = found.iter().map(|it| it.1.trainer.clone()).collect();
+        let mut room = MAX_READ_BYTES;
+        for folder in folders {
+            let Some(left) = room.checked_sub(folder.metadata.bytes) else {
+                continue;
+            };
+            room = left;
+            if let Ok(status) = (self.reader).read(&folder.path, folder.metadata, folder.detail)
+                && status.exit.is_some()
+                && known.insert(status.trainer.clone())
+            {
+                found.push((folder, status));
+            }
+        }
     }
 
     /// A copy of a living trainer's folder holds no lock, and would pass for that trainer's death.

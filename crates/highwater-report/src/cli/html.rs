@@ -61,6 +61,7 @@ pub fn page(whole: &WholeRun) -> String {
                     @if summary.exit.is_none() && summary.source == Source::Status {
                         p.alert.quiet { b { "Ended: " } (run.ending()) "." }
                     }
+                    (lead::health(run))
                     (lead::findings(summary))
                     (lead::notes(summary))
                 }
@@ -89,7 +90,7 @@ fn header(run: &Run) -> Markup {
     html! {
         span { (summary.title()) } " "
         @match &summary.exit {
-            Some(exit) => span.chip.bad[exit.is_bad()] { (exit.verdict()) },
+            Some(exit) => span.chip.bad[exit.is_death()] { (exit.verdict()) },
             None => span.chip.warn { @if is_alive { "was running" } @else { "ending unknown" } },
         }
         " "

@@ -4,6 +4,7 @@ use super::bar::{bar, legend};
 use super::memory::{card_segments, segments};
 use super::page::figure;
 use super::scopes::progress;
+use highwater_analysis::run::Run;
 use highwater_analysis::summary::{Ending, Failure, Finding, Moment, Position, Summary};
 use highwater_analysis::words::names;
 use highwater_analysis::words::text::{bytes, count, plain};
@@ -21,11 +22,11 @@ pub fn death(summary: &Summary) -> Markup {
     let request = exit.request(failure);
     html! {
         p.headline {
-            strong { (capitalised(&exit.verdict())) } " " (place(&exit.at)) " "
+            strong.red[exit.is_death()] { (capitalised(&exit.verdict())) } " " (place(&exit.at)) " "
             small { (joined([exit.at.stretch.name(), exit.tag_list()])) }
         }
         @if request.is_some() || exit.message.is_some() {
-            p.alert.bad {
+            p.alert.bad[exit.is_death()] {
                 @if let Some(request) = request { b { (request) ". " } }
                 @if let Some(message) = &exit.message { code { (plain(message)) } }
             }
@@ -56,14 +57,20 @@ pub fn held(summary: &Summary, moment: &Moment) -> Markup {
     figure(&title, &hint, composition(moment, 0))
 }
 
-/// The trainer's findings with their cures, leaks first. Then failures that the job survived.
+/// Says so if no device of the run has a fault.
+pub fn health(run: &Run) -> Markup {
+    let mut findings = run.devices().flat_map(|summary| &summary.findings);
+    let all_clear = run.summary.all_clear();
+    let all_clear = all_clear.filter(|_| !findings.any(Finding::is_fault));
+    html! { @if let Some(text) = all_clear { p.alert.good { (text) } } }
+}
+
+/// The faults and the options, each with its cure, and the failures that the job survived.
 pub fn findings(summary: &Summary) -> Markup {
-    let mut findings: Vec<_> = summary.findings.iter().collect();
-    findings.sort_by_key(|finding| !finding.is_leak());
-    let more = findings.len().saturating_sub(MAX_FINDINGS) as u64;
+    let more = summary.findings.len().saturating_sub(MAX_FINDINGS) as u64;
     html! {
-        @for finding in findings.iter().take(MAX_FINDINGS) {
-            p.alert.finding { (finding_text(finding)) }
+        @for finding in summary.findings.iter().take(MAX_FINDINGS) {
+            p.alert.finding.quiet[!finding.is_fault()] { (finding_text(finding)) }
         }
         @if more > 0 { p.note { "The JSON report has " (count(more, "smaller finding")) "." } }
         @if let Some(leak) = summary.possible_leak() {
@@ -73,21 +80,31 @@ pub fn findings(summary: &Summary) -> Markup {
     }
 }
 
+/// What was found, and then its holder and its cure, each on a line of its own.
 pub fn finding_text(finding: &Finding) -> Markup {
+    let (kind, is_fault) = (names::finding(finding.kind), finding.is_fault());
     html! {
-        b.chip.warn { (names::finding(finding.kind)) } " " (finding.sentence()) " "
-        (cure(finding))
+        b.chip.warn[is_fault] { @if !is_fault { "option: " } (kind) } " " (prose(&finding.sentence()))
+        @if let Some(holder) = &finding.holder {
+            " " span.line {
+                b { "Holder:" }
+                @if let Some(path) = &holder.path { " " code { (plain(path)) } }
+                @if let Some(source) = &holder.source { " at " code { (plain(source)) } }
+            }
+        }
+        @if !finding.cure.is_empty() {
+            " " span.line {
+                b { @if is_fault { "Cure:" } @else { "Change:" } } " " (prose(&plain(&finding.cure)))
+            }
+        }
     }
 }
 
-/// A finding's cure on a line of its own. The trainer puts names from its API in backticks.
-pub fn cure(finding: &Finding) -> Markup {
+/// Sentences in which names from the code stand in backticks.
+pub fn prose(text: &str) -> Markup {
     html! {
-        span.cure {
-            b { "Cure:" } " "
-            @for (index, part) in plain(&finding.cure).split('`').enumerate() {
-                @if index % 2 == 1 { code { (part) } } @else { (part) }
-            }
+        @for (index, part) in text.split('`').enumerate() {
+            @if index % 2 == 1 { code { (part) } } @else { (part) }
         }
     }
 }
@@ -155,7 +172,7 @@ pub fn resident(summary: &Summary) -> Markup {
 }
 
 pub fn notes(summary: &Summary) -> Markup {
-    html! { @for note in &summary.notes { p.alert.quiet { (note) } } }
+    html! { @for note in &summary.notes { p.alert.quiet { (prose(note)) } } }
 }
 
 /// The largest blocks of a moment. `when` completes the title.

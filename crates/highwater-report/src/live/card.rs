@@ -19,7 +19,7 @@ pub fn section(trainer: &Trainer) -> Markup {
     html! {
         section id=(trainer.id("trainer")) {
             div.title {
-                h2 { (trainer.main().title()) }
+                h2 { (trainer.run.summary.title()) }
                 (trainer.chips()) " "
                 span.muted {
                     (count(status.steps, "step"))
@@ -31,7 +31,7 @@ pub fn section(trainer: &Trainer) -> Markup {
                     @if let Some(name) = running { " · last seen in " code { (name) } }
                 }
             }
-            @if trainer.has_died() { (dead(trainer.leading())) } @else { (alive(trainer)) }
+            @if trainer.is_running() { (alive(trainer)) } @else { (dead(&trainer.run.summary)) }
         }
     }
 }
@@ -49,10 +49,11 @@ fn dead(summary: &Summary) -> Markup {
 }
 
 fn alive(trainer: &Trainer) -> Markup {
-    let (status, main) = (trainer.status, trainer.main());
+    let (status, main) = (trainer.status, &trainer.run.summary);
     html! {
+        (lead::health(&trainer.run))
         @if status.devices.is_empty() { (lead::peak(main, 0)) (lead::notes(main)) }
-        @for (index, (summary, device)) in trainer.summaries.iter().zip(&status.devices).enumerate() {
+        @for (index, (summary, device)) in trainer.run.devices().zip(&status.devices).enumerate() {
             div.device {
                 @if status.devices.len() > 1 { h3 { (trainer.physical_name(device)) } }
                 (memory(summary, device))

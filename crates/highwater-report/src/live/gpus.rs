@@ -2,26 +2,25 @@
 
 use super::node::{Gpu, Part};
 use super::trainer::Trainer;
-use crate::draw::bar::{Segment, bar, legend, total};
+use crate::draw::bar::{Segment, bar, legend};
 use highwater_analysis::words::text::{bytes, plain};
 use maud::{Markup, html};
 
 /// How many of a GPU's trainers are named beside it.
 const MAX_NAMED: usize = 4;
 
-pub fn section(gpus: &[Gpu], running: &[Trainer]) -> Markup {
+pub fn section(gpus: &[Gpu], running: &[&Trainer]) -> Markup {
     html! { @if !gpus.is_empty() { section #gpus { @for gpu in gpus { (row(gpu, running)) } } } }
 }
 
-fn row(gpu: &Gpu, running: &[Trainer]) -> Markup {
+fn row(gpu: &Gpu, running: &[&Trainer]) -> Markup {
     let segments: Vec<_> = gpu.parts.iter().map(segment).collect();
-    let capacity = total(&segments);
-    let free = gpu.parts.get(&Part::Free).copied().unwrap_or(0);
+    let (capacity, free) = (gpu.capacity(), gpu.bytes(Part::Free));
     let uses_it = |trainer: &&Trainer| {
         let mut devices = trainer.status.devices.iter();
         devices.any(|device| device.uuid.as_ref() == Some(&gpu.uuid))
     };
-    let users: Vec<_> = running.iter().filter(uses_it).collect();
+    let users: Vec<_> = running.iter().copied().filter(uses_it).collect();
     html! {
         div.device {
             div.title {

@@ -1,7 +1,9 @@
-//! Trainers side by side: those that run, and those that have ended.
+//! Trainers side by side: those that run, and the runs that have ended.
 
+use super::launch::Launch;
 use super::trainer::Trainer;
 use crate::draw::bar::bar;
+use crate::draw::listing::table;
 use crate::draw::memory::segments;
 use highwater_analysis::words::text::{age, bytes, plain};
 use maud::{Markup, html};
@@ -9,99 +11,118 @@ use maud::{Markup, html};
 const MAX_RUNNING: usize = 256;
 const MAX_EXITS: usize = 20;
 
-pub fn running(trainers: &[Trainer]) -> Markup {
-    let peaks = trainers.iter().filter_map(|it| it.main().highest_bytes);
+pub fn running(trainers: &[&Trainer]) -> Markup {
+    let peaks = trainers
+        .iter()
+        .filter_map(|it| it.run.summary.highest_bytes);
     let scale = peaks.max().unwrap_or(0);
-    let rows = html! {
-        tr {
-            (identity_heads()) th {} th.n { "Steps" } th.n { "Peak" } th.gauge {} th { "Peak in" }
-            th.n { "Least room" }
-        }
-        @for trainer in trainers.iter().take(MAX_RUNNING) {
-            tr id=(trainer.id("row")) {
-                (identity(trainer))
-                td { (trainer.chips()) }
-                td.n { (trainer.status.steps) }
-                @if let Some(peak) = &trainer.main().peak {
-                    td.n { (bytes(peak.bytes)) }
-                    td.gauge { (bar(&segments(peak.divide()), scale)) }
-                    td.name { code { (peak.at.name().unwrap_or_default()) } }
-                } @else { td {} td.gauge {} td {} }
-                td.n {
-                    @if let Some(room) = trainer.least_room() {
-                        (bytes(room.bytes))
-                        @if trainer.status.devices.len() > 1 {
-                            " on " (trainer.physical_name(room.device))
-                        }
-                    }
+    let columns = [
+        ("Run", "name first"),
+        ("Rank", "n"),
+        ("Pid", "n"),
+        ("On", "devices"),
+        ("", ""),
+        ("Steps", "n"),
+        ("Peak", "n"),
+        ("", "gauge"),
+        ("Peak in", "name"),
+        ("Least room", "n"),
+    ];
+    let row = |trainer: &&Trainer| {
+        let [run, rank, pid, devices] = identity(trainer);
+        let peak = trainer.run.summary.peak.as_ref();
+        let cells = [
+            run,
+            rank,
+            pid,
+            devices,
+            trainer.chips(),
+            html! { (trainer.status.steps) },
+            size(peak.map(|peak| peak.bytes)),
+            html! { @if let Some(peak) = peak { (bar(&segments(peak.divide()), scale)) } },
+            html! { @if let Some(name) = peak.and_then(|it| it.at.name()) { code { (name) } } },
+            html! {
+                @if let Some(room) = trainer.least_room() {
+                    (bytes(room.bytes))
+                    @if trainer.status.devices.len() > 1 { " on " (trainer.physical_name(room.device)) }
                 }
-            }
-        }
+            },
+        ];
+        (Some(trainer.id("row")), cells)
     };
-    listing("running", "Trainers", trainers.len(), MAX_RUNNING, rows)
+    let rows = table(columns, trainers.iter().take(MAX_RUNNING).map(row));
+    section("running", "Trainers", trainers.len(), MAX_RUNNING, rows)
 }
 
-pub fn exits(trainers: &[Trainer]) -> Markup {
-    let rows = html! {
-        tr {
-            (identity_heads()) th { "Ended" } th { "Where" } th.n { "Steps" } th.n { "Peak" }
-            th.n { "Allocated" } th.n { "When" } th { "Folder" }
-        }
-        @for trainer in trainers.iter().take(MAX_EXITS) { (exit(trainer)) }
+/// One row for each launch, which is that of its first failure.
+pub fn exits(launches: &[Launch]) -> Markup {
+    let ended = (launches.iter()).filter_map(|launch| Some((launch, launch.ended().next()?)));
+    let ended: Vec<_> = ended.collect();
+    let columns = [
+        ("Run", "name first"),
+        ("Rank", "n"),
+        ("Pid", "n"),
+        ("On", "devices"),
+        ("Ended", ""),
+        ("Where", "name"),
+        ("Steps", "n"),
+        ("Peak", "n"),
+        ("Allocated", "n"),
+        ("When", "n"),
+        ("Folder", ""),
+    ];
+    let row = |&(launch, trainer): &(&Launch, &Trainer)| {
+        let [run, rank, pid, devices] = identity(trainer);
+        let (summary, exit) = (&trainer.run.summary, trainer.run.summary.exit.as_ref());
+        let cells = [
+            run,
+            rank,
+            pid,
+            devices,
+            html! { (trainer.chips()) @for line in launch.other_endings() { div.muted { (line) } } },
+            html! {
+                @if let Some(name) = exit.and_then(|it| it.at.name()) { code { (name) } }
+                @if let Some(message) = exit.and_then(|it| it.message.as_ref()) {
+                    div.muted { (plain(message)) }
+                }
+            },
+            html! { (trainer.status.steps) },
+            size(summary.highest_bytes),
+            size(summary.last.map(|parts| parts.total())),
+            html! { (age(trainer.now - trainer.run.ended_at)) " ago" },
+            html! {
+                code title="highwater-report show reads this folder of the status directory" {
+                    (plain(&trainer.status.trainer))
+                }
+            },
+        ];
+        (Some(trainer.id("exit")), cells)
     };
-    html! {
-        @if !trainers.is_empty() {
-            (listing("exits", "Recent exits", trainers.len(), MAX_EXITS, rows))
-        }
-    }
+    let rows = table(columns, ended.iter().take(MAX_EXITS).map(row));
+    html! { @if !ended.is_empty() { (section("exits", "Recent exits", ended.len(), MAX_EXITS, rows)) } }
 }
 
-fn exit(trainer: &Trainer) -> Markup {
-    let (status, summary) = (trainer.status, trainer.leading());
-    let Some((ending, exit)) = summary.exit.as_ref().zip(status.exit.as_ref()) else {
-        return html! {};
-    };
-    let size = |known: Option<u64>| known.map(bytes).unwrap_or_default();
-    html! {
-        tr id=(trainer.id("exit")) {
-            (identity(trainer))
-            td { (trainer.chips()) }
-            td.name {
-                code { (ending.at.name().unwrap_or_default()) }
-                @if let Some(message) = &ending.message { div.muted { (plain(message)) } }
-            }
-            td.n { (status.steps) }
-            td.n { (size(summary.highest_bytes)) }
-            td.n { (size(summary.last.map(|parts| parts.total()))) }
-            td.n { (age(trainer.now - exit.at)) " ago" }
-            td title="highwater-report show reads this folder of the status directory" {
-                code { (plain(&status.trainer)) }
-            }
-        }
-    }
+fn identity(trainer: &Trainer) -> [Markup; 4] {
+    [
+        trainer.link(&plain(&trainer.status.run)),
+        html! { (trainer.status.rank) },
+        html! { (trainer.status.pid) },
+        html! { (trainer.device_list()) },
+    ]
 }
 
-fn identity_heads() -> Markup {
-    html! { th { "Run" } th.n { "Rank" } th.n { "Pid" } th { "On" } }
+fn size(known: Option<u64>) -> Markup {
+    html! { (known.map(bytes).unwrap_or_default()) }
 }
 
-fn identity(trainer: &Trainer) -> Markup {
-    html! {
-        td.name { (trainer.link(&plain(&trainer.status.run))) }
-        td.n { (trainer.status.rank) }
-        td.n { (trainer.status.pid) }
-        td.devices { (trainer.device_list()) }
-    }
-}
-
-fn listing(id: &str, title: &str, total: usize, limit: usize, rows: Markup) -> Markup {
+fn section(id: &str, title: &str, total: usize, limit: usize, table: Markup) -> Markup {
     html! {
         section id=(id) {
             div.title {
                 h2 { (title) }
                 @if total > limit { span.muted { (limit) " of " (total) } }
             }
-            div.scrolls { table { (rows) } }
+            (table)
         }
     }
 }

@@ -44,7 +44,7 @@ impl<'a> Node<'a> {
         self
     }
 
-    /// Adds a line of plain text at the top, such as why some status files were skipped.
+    /// Adds a line of plain text to what needs attention, such as why some status files were skipped.
     pub fn notice(mut self, text: impl Into<String>) -> Self {
         self.notices.push(text.into());
         self
@@ -82,7 +82,8 @@ impl Gpu {
         }
     }
 
-    /// Adds a line of plain text, such as why a working GPU has no memory figures.
+    /// Adds a line of plain text, such as why a working GPU has no memory figures. A GPU with a
+    /// note never needs attention.
     pub fn note(mut self, text: impl Into<String>) -> Self {
         self.note = Some(text.into());
         self
@@ -92,6 +93,14 @@ impl Gpu {
     pub fn part(mut self, part: Part, bytes: u64) -> Self {
         self.parts.insert(part, bytes);
         self
+    }
+
+    pub(super) fn bytes(&self, part: Part) -> u64 {
+        self.parts.get(&part).copied().unwrap_or(0)
+    }
+
+    pub(super) fn capacity(&self) -> u64 {
+        self.parts.values().copied().fold(0, u64::saturating_add)
     }
 }
 

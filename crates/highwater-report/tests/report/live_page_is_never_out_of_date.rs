@@ -105,7 +105,7 @@ fn it_keeps_its_figures_and_says_why_they_are_old() {
 fn an_update_keeps_scroll_focus_and_a_click_that_is_under_way() {
     let mut trainers = vec![status("b"), status("c")];
     let (server, mut browser) = open(ok(live(&trainers)));
-    browser.resize(390, 800);
+    browser.resize(700, 800);
     browser.evaluate(
         "var table = document.querySelector('#running .scrolls'); table.scrollLeft = 2;
          var link = document.querySelector('#row-c a'); link.focus({preventScroll: true})",
@@ -154,4 +154,23 @@ fn trouble_on_a_crowded_node_is_on_the_first_screen() {
                     && document.documentElement.scrollWidth <= innerWidth";
         assert_eq!(browser.evaluate(fits), true, "at {width} px");
     }
+}
+
+#[test]
+#[ignore = "needs chromium; run tests/run"]
+fn a_phone_shows_every_column_without_scrolling_sideways() {
+    let (_server, mut browser) = open(ok(live(&crowd()[59..])));
+    browser.resize(360, 760);
+    let cells = "[...document.querySelectorAll('#row-0000012c td, #exit-00000064 td')]
+        .filter(it => it.checkVisibility() && it.getBoundingClientRect().right <= innerWidth)
+        .map(it => getComputedStyle(it, '::before').content + it.innerText).join(' ')";
+    assert_has(
+        browser.evaluate(cells).as_str().unwrap(),
+        &[
+            "nearly full",
+            "\"Least room \"205 MiB on GPU-7",
+            "out of memory",
+            "\"Peak \"900 MiB",
+        ],
+    );
 }

@@ -1,11 +1,11 @@
 use crate::*;
 use highwater_report::live::{Gpu, Node, Part, page};
 
-fn words(node: &Node) -> String {
+pub fn words(node: &Node) -> String {
     words_of(&page(node))
 }
 
-fn named(run: &str, pid: u32, status: Status) -> Status {
+pub fn named(run: &str, pid: u32, status: Status) -> Status {
     let mut status = status;
     (status.run, status.trainer, status.pid) = (run.into(), format!("{pid:08x}"), pid);
     status
@@ -131,7 +131,9 @@ fn what_needs_attention_comes_before_all_else() {
         &text,
         &[
             "out of memory in forward blocks.2.attn, step 0",
-            "It asked for 300 MiB. Cure: Use a smaller batch.",
+            "It asked for 300 MiB at src/model.rs:80.",
+            "Activations make 83% of the peak.",
+            "Use a smaller batch.",
             "pipeline pid 300 Nearly full: 205 MiB (0.5%) left on GPU 7",
             "z-leaky pid 200 leak +2.00 MiB a step",
             "Trainers",

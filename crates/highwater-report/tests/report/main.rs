@@ -11,6 +11,7 @@ mod figures_equal_a_plain_replay;
 mod findings_come_first;
 mod formats_stay_the_same;
 mod live_page_is_never_out_of_date;
+mod live_page_leads_with_the_cause;
 mod live_page_shows_the_node;
 mod names_stay_text;
 mod report_page_fits_every_medium;

@@ -2,7 +2,9 @@
 
 use crate::cli::whole_run::WholeRun;
 use crate::draw::bar::{Segment, bar};
+use crate::draw::listing;
 use highwater_analysis::ranks::Row;
+use highwater_analysis::summary::Ending;
 use highwater_analysis::words::text::{bytes, count, plain};
 use maud::{Markup, html};
 
@@ -35,24 +37,27 @@ pub fn section(whole: &WholeRun) -> Markup {
 }
 
 fn table(rows: &[Row<'_>], scale: u64) -> Markup {
-    html! {
-        div.scrolls { table {
-            tr {
-                th.n { "Rank" } th { "Host" } th { "Ended" } th.n { "Steps" } th.n { "Peak" }
-                th.gauge {} th { "Differs by" }
-            }
-            @for row in rows {
-                @let peak = Segment::new("peak", "non-model", row.peak_bytes.unwrap_or(0));
-                tr {
-                    td.n { (row.rank) }
-                    td.name { (plain(row.host.unwrap_or_default())) }
-                    td { span.chip.bad[row.exit.is_some_and(|it| it.is_bad())] { (row.verdict()) } }
-                    td.n { (row.finished_steps.unwrap_or(0)) }
-                    td.n { (row.peak_bytes.map(bytes).unwrap_or_default()) }
-                    td.gauge { (bar(&[peak], scale)) }
-                    td.name { (row.differences.join("; ")) }
-                }
-            }
-        } }
-    }
+    let columns = [
+        ("Rank", "n first"),
+        ("Host", "name"),
+        ("Ended", ""),
+        ("Steps", "n"),
+        ("Peak", "n"),
+        ("", "gauge"),
+        ("Differs by", "name"),
+    ];
+    let row = |row: &Row<'_>| {
+        let peak = Segment::new("peak", "non-model", row.peak_bytes.unwrap_or(0));
+        let cells = [
+            html! { (row.rank) },
+            html! { (plain(row.host.unwrap_or_default())) },
+            html! { span.chip.bad[row.exit.is_some_and(Ending::is_death)] { (row.verdict()) } },
+            html! { (row.finished_steps.unwrap_or(0)) },
+            html! { (row.peak_bytes.map(bytes).unwrap_or_default()) },
+            bar(&[peak], scale),
+            html! { (row.differences.join("; ")) },
+        ];
+        (None, cells)
+    };
+    listing::table(columns, rows.iter().map(row))
 }
