@@ -5,6 +5,8 @@
 //! | --- | --- | --- |
 //! | [`rows`] | the readings at a region's boundaries | its growth and what it retained |
 //! | [`fold`] | the events of a recording or a trace | the rows and the timeline of each stretch |
+//! | [`replay`] | traces, and changes to the program | the peak that it would have |
+//! | [`plan`] | a replay and a capacity | the largest batch, and the changes that fit |
 //! | [`findings`] | a device's evidence | causes and cures |
 //! | [`summary`] | a device's status | the moments, tables and endings that a reader is shown |
 //! | [`run`] | a folder's or a recording's contents | all of these for one run |
@@ -20,7 +22,9 @@ pub mod findings;
 #[allow(missing_docs, reason = "many fields need no more than their names")]
 pub mod fold;
 mod growth;
+pub mod plan;
 pub mod ranks;
+pub mod replay;
 pub mod rows;
 pub mod run;
 #[allow(missing_docs, reason = "docs/reports.md describes the fields")]

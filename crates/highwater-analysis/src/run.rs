@@ -8,6 +8,7 @@ pub use recording::Replay;
 use crate::fold::{Fold, HighestRows, Mark, Names, Timeline};
 use crate::summary::{Ending, Finding, Position, Source, Summary, Tables};
 use crate::words::text::date;
+use highwater_status::evidence::{DeviceEvidence, Evidence};
 use highwater_status::{ChunkStatus, Phase, PhasePeak};
 
 /// One run, as seen on one of its devices.
@@ -31,6 +32,8 @@ pub struct Run {
     pub is_copy: bool,
     /// When a status's job ended, or met the failure that ended it.
     pub ended_at: f64,
+    /// The evidence of all devices.
+    pub evidence: Option<Evidence>,
 }
 
 impl HighestRows {
@@ -48,6 +51,15 @@ impl HighestRows {
 }
 
 impl Run {
+    /// The trainer's evidence, and that of the chosen device.
+    pub fn evidence(&self) -> Option<(&Evidence, &DeviceEvidence)> {
+        let evidence = self.evidence.as_ref()?;
+        Some((
+            evidence,
+            evidence.device(self.summary.device.as_ref()?.name)?,
+        ))
+    }
+
     /// The summaries of all its devices, with the chosen one first.
     pub fn devices(&self) -> impl Iterator<Item = &Summary> {
         [&self.summary].into_iter().chain(&self.other_devices)

@@ -1,5 +1,6 @@
 //! The wording that the trainer, the reports and the dashboards share.
 
+pub mod changes;
 pub(crate) mod cures;
 pub mod names;
 pub mod out_of_memory;

@@ -7,6 +7,7 @@ mod input;
 mod load;
 mod output;
 mod perfetto;
+mod plan;
 mod selection;
 mod show;
 mod size;
@@ -48,6 +49,24 @@ enum Command {
         #[arg(long, value_name = "N", default_value_t = 10)]
         top: usize,
         /// Print JSON, with every scope and sizes in bytes
+        #[arg(long)]
+        json: bool,
+    },
+    /// Tell what would fit: the largest batch, and the peak after other changes
+    Plan {
+        /// A status directory, a trainer's folder or a recording [default: the latest run]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        reach: Reach,
+        #[command(flatten)]
+        question: plan::Question,
+        /// Replay this rank [default: the worst]
+        #[arg(long, value_name = "N")]
+        rank: Option<u32>,
+        /// The device of a status, such as cuda:1 [default: the one that ran out, or the main one]
+        #[arg(long)]
+        device: Option<DeviceId>,
+        /// Print JSON, with sizes in bytes
         #[arg(long)]
         json: bool,
     },
@@ -144,6 +163,26 @@ fn execute(command: Command) -> Result<ExitCode> {
             output::print(|out| match json {
                 true => output::json(out, "highwater-summary", &whole.json()),
                 false => show::write(out, &whole, top),
+            })?;
+        }
+        Command::Plan {
+            file,
+            reach,
+            question,
+            rank,
+            device,
+            json,
+        } => {
+            let focus = Focus {
+                rank,
+                device,
+                step: None,
+            };
+            let whole = WholeRun::load(Selection::open(file.as_deref(), reach)?, focus)?;
+            let answer = question.answer(whole.run(), &whole.name)?;
+            output::print(|out| match json {
+                true => output::json(out, "highwater-plan", &answer),
+                false => plan::write(out, whole.run(), &answer),
             })?;
         }
         Command::Html { subject, output } => {

@@ -108,6 +108,13 @@ records! {
         /// The batch size of evaluation.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub eval_batch: Option<u64>,
+        /// How many numbered layers the model has, by their paths without the number, such as
+        /// `model.layers.`. Layers inside those aren't listed.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        pub layers: BTreeMap<String, u64>,
+        /// How many values the model's last linear layer gives for each row.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub outputs: Option<u64>,
         /// Where the user's code makes each call, as `path:line`.
         #[serde(skip_serializing_if = "BTreeMap::is_empty")]
         pub calls: BTreeMap<Call, String>,

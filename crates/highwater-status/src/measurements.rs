@@ -50,6 +50,10 @@ records! {
         pub is_coarse: bool,
         /// Whether the probe reads a CUDA memory pool, which has no limit of its own.
         pub is_pool: bool,
+        /// What the allocator could hold, beside the rest of this process and all other processes.
+        pub room: Option<u64>,
+        /// What the process holds on a GPU outside its allocator.
+        pub outside_allocator: Option<u64>,
         /// The run's peak.
         pub peak: u64,
         /// The highest peak outside steps, up to the start of the latest step.
@@ -206,5 +210,15 @@ records! {
         pub bytes_without_gradient: u64,
         /// The names of the first few of those.
         pub examples: Vec<String>,
+    }
+}
+
+impl Measurements {
+    /// Whether the device ran out of memory, and no step has finished since.
+    pub fn ran_out(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| {
+            failure.reason == ExitReason::OutOfMemory
+                && self.last_finished_step < Some(failure.moment.steps_before)
+        })
     }
 }

@@ -57,7 +57,7 @@ impl Run {
                 }
             }
         }
-        run.chunk_map = status.chunks;
+        (run.chunk_map, run.evidence) = (status.chunks, evidence);
         run
     }
 }

@@ -108,4 +108,12 @@ impl Summary {
             .take(PINNED_SITES)
             .map(|growth| growth.site.position())
     }
+
+    /// What the allocator could hold. It reuses its cache or gives it back before it refuses, so the
+    /// cache counts as room.
+    pub fn room(&self) -> Option<u64> {
+        let details = &self.details;
+        let held = (details.reserved).max(self.level.map(|level| level.allocated))?;
+        Some((details.free?.saturating_add(held)).min(details.capacity.unwrap_or(u64::MAX)))
+    }
 }

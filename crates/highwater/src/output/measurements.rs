@@ -20,6 +20,8 @@ use highwater_status::{DeviceStatus, Phase, build};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+const ROUNDING: u64 = 1 << 20;
+
 /// The device's evidence, without its traces. `status` is that of the same moment.
 pub(super) fn measure(
     status: &DeviceStatus,
@@ -46,6 +48,10 @@ pub(super) fn measure(
         has_ended,
         is_coarse: probe.built_in == Some(BuiltIn::ResidentMemory) || probe.sees_whole_device,
         is_pool: probe.built_in == Some(BuiltIn::CudaPool),
+        // A figure that varied with each sample would have the evidence written anew each time.
+        room: (summary.room().or(summary.details.capacity)).map(|it| it - it % ROUNDING),
+        outside_allocator: (status.card.and_then(|it| it.outside))
+            .map(|it| it.next_multiple_of(ROUNDING)),
         peak: summary.lifetime_peak,
         peak_outside_steps: history.outside_peak,
         last_finished_step: history.last_finished,

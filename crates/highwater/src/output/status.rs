@@ -296,19 +296,14 @@ impl StatusTaker {
     }
 }
 
-/// An allocator reuses its cache or gives it back before it refuses, so the cache counts as room.
-/// But where only some steps' peaks are seen, only the reserve is known to have held every step.
+/// Where only some steps' peaks are seen, only the reserve is known to have held every step.
 fn headroom(summary: &Summary) -> Option<u64> {
-    let Summary {
-        details, recent, ..
-    } = summary;
-    let held = (details.reserved).max(summary.level.map(|level| level.allocated))?;
-    let room = (details.free?.saturating_add(held)).min(details.capacity.unwrap_or(u64::MAX));
+    let recent = &summary.recent;
     let needed = match summary.probe.observation_point {
         Some(_) => recent.reserved.max(recent.allocated),
         None => recent.allocated,
     };
-    Some(room.saturating_sub(needed))
+    Some(summary.room()?.saturating_sub(needed))
 }
 
 fn observed(summary: &Summary) -> Option<Observed> {

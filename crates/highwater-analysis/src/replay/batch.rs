@@ -1,0 +1,144 @@
+//! Tells for every block whether it grows with the batch, from the steps that the adapter described.
+
+use super::Unknown;
+use super::lives::{Life, Lives, peak_of};
+use highwater_status::evidence::Block;
+use highwater_status::facts::Facts;
+use highwater_status::{Kind, Origin, Phase};
+use std::collections::{HashMap, HashSet};
+
+/// Blocks of unknown growth are taken to grow, if they are at most this share of those that do.
+const MOST_UNTOLD: f64 = 0.1;
+
+/// What a described step says of the blocks of other stretches.
+#[derive(Default)]
+struct Model {
+    /// For each site and size, the described blocks in order.
+    blocks: HashMap<(u32, u64), Vec<Block>>,
+    /// For each site, its last block that grows.
+    growing: HashMap<u32, Block>,
+    sites: HashSet<u32>,
+}
+
+impl Model {
+    fn of(lives: &Lives) -> Self {
+        let mut model = Self::default();
+        let blocks = lives
+            .lives
+            .iter()
+            .filter(|it| it.born > 0 && it.power.is_some());
+        for block in blocks.filter_map(|life| life.block) {
+            let alike = model.blocks.entry((block.site, block.bytes));
+            alike.or_default().push(block);
+            model.sites.insert(block.site);
+            if block.batch_power > Some(0) {
+                model.growing.insert(block.site, block);
+            }
+        }
+        model
+    }
+
+    /// Gives each block without a power that of its counterpart: the block of the same site and size
+    /// that comes at the same place among those. A size that the site didn't have depends on the data.
+    fn tell(&self, lives: &mut Lives) {
+        let mut seen = HashMap::<(u32, u64), usize>::new();
+        for life in &mut lives.lives {
+            let Some(block) = &mut life.block else {
+                continue;
+            };
+            let key = (block.site, block.bytes);
+            let counterpart = self.blocks.get(&key).map(|alike| match life.born {
+                0 => alike[alike.len() - 1],
+                _ => {
+                    let place = seen.entry(key).or_default();
+                    *place += 1;
+                    alike[(*place - 1) % alike.len()]
+                }
+            });
+            if life.power.is_some() || life.origin == Origin::Setup {
+                continue;
+            }
+            life.power = match counterpart {
+                Some(counterpart) => {
+                    block.tensor = block.tensor.or(counterpart.tensor);
+                    counterpart.batch_power
+                }
+                None if self.growing.contains_key(&block.site) => Some(1),
+                None => self.sites.contains(&block.site).then_some(0),
+            };
+        }
+    }
+}
+
+/// Fills in the lives' powers, and returns the batch size that they stand for.
+pub(super) fn tell_growth(stretches: &mut [Lives], facts: &Facts) -> Result<u64, Unknown> {
+    let told = |lives: &Lives| {
+        let is_told = |life: &&Life| life.born > 0 && life.block.is_some() && life.power.is_some();
+        lives.lives.iter().filter(is_told).count()
+    };
+    let steps = || stretches.iter().filter(|lives| lives.step.is_some());
+    let described =
+        steps().max_by_key(|lives| (!lives.is_unfinished && told(lives) > 0, told(lives)));
+    let model = described.map(Model::of).unwrap_or_default();
+    let highest = steps().filter(|it| it.batch.is_some());
+    let highest = highest.max_by_key(|lives| lives.curve_of(|it| it.kind.is_none()).peak(1.0));
+    let batch = highest.and_then(|lives| lives.batch).filter(|&it| it > 0);
+
+    for lives in stretches.iter_mut() {
+        model.tell(lives);
+        fix_what_training_passes_leave_alone(lives);
+    }
+    find_the_rest_of_failed_steps(stretches);
+
+    let peak = |is_counted: fn(&Life) -> bool| peak_of(stretches, is_counted) as f64;
+    if facts.is_compiled {
+        return Err(Unknown::Compiled);
+    }
+    let batch = batch.ok_or(Unknown::NoBatch)?;
+    let growing = peak(|life| life.power > Some(0));
+    match growing > 0.0 && peak(|life| life.power.is_none()) <= growing * MOST_UNTOLD {
+        true => Ok(batch),
+        false => Err(Unknown::Growth),
+    }
+}
+
+/// Model data doesn't grow, and evaluation has a batch size of its own.
+fn fix_what_training_passes_leave_alone(lives: &mut Lives) {
+    let is_training = lives.step.is_none() || lives.phases(Phase::Forward).next().is_some();
+    for life in &mut lives.lives {
+        let is_model_data = life.kind.is_some_and(|kind| kind != Kind::Other);
+        let is_in_pass = matches!(life.phase, Phase::Forward | Phase::Backward | Phase::Eval);
+        let is_old = life.born == 0 && life.origin == Origin::Setup;
+        if is_model_data
+            || is_training && life.phase == Phase::Eval
+            || life.power.is_none() && (!is_in_pass || is_old || life.kind.is_some())
+        {
+            life.power = Some(0);
+        }
+    }
+}
+
+/// A failed step needs no estimate if its blocks are no larger than those of a finished step, which
+/// then shows the rest.
+fn find_the_rest_of_failed_steps(stretches: &mut [Lives]) {
+    let largest = |lives: &Lives| {
+        let mut largest = HashMap::<_, f64>::new();
+        for life in lives.lives.iter().filter(|it| it.born > 0 && it.grows()) {
+            let most = largest.entry((life.phase, life.scope)).or_default();
+            *most = most.max(life.bytes);
+        }
+        largest
+    };
+    let finished = stretches
+        .iter()
+        .filter(|it| it.step.is_some() && !it.is_unfinished);
+    let finished: Vec<_> = finished.map(largest).collect();
+    for lives in stretches.iter_mut().filter(|it| it.is_unfinished) {
+        let own = largest(lives);
+        let covers = |other: &HashMap<_, f64>| {
+            let theirs = own.keys().filter_map(|site| other.get(site));
+            theirs.sum::<f64>() * 1.01 >= own.values().sum()
+        };
+        lives.is_unfinished = !finished.iter().any(covers);
+    }
+}
