@@ -38,6 +38,7 @@ use tracing_subscriber::{Layer, registry::LookupSpan};
 pub struct Builder {
     endpoint: Option<String>,
     headers: Vec<(String, String)>,
+    program: Option<String>,
     first_steps: Option<u64>,
     every: Option<u64>,
     transitions: bool,
@@ -62,6 +63,13 @@ impl Builder {
     /// `OTEL_EXPORTER_OTLP_HEADERS`. It replaces one of the same name.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// The resource attribute `service.name`, unless the environment sets that. Default: the
+    /// executable's file name.
+    pub fn program(mut self, name: impl Into<String>) -> Self {
+        self.program = Some(name.into());
         self
     }
 
@@ -151,7 +159,8 @@ impl Builder {
             ),
         };
         let collector = Collector::read(endpoint, &self.headers, env)?;
-        let (schedule, resources) = (self.schedule(env), Resources::read(env));
+        let schedule = self.schedule(env);
+        let resources = Resources::read(self.program.as_deref(), env);
         Sender::new(Arc::clone(&export.queue), collector, resources).spawn(flush_timeout)?;
         Ok(Some((export, schedule)))
     }

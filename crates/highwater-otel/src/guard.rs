@@ -54,6 +54,11 @@ impl FlushGuard {
         counts.unwrap_or_default()
     }
 
+    /// Whether this process exports spans. It doesn't if no collector is named.
+    pub fn is_exporting(&self) -> bool {
+        self.export().is_some()
+    }
+
     /// Sends all spans that have ended, and waits until each is counted as exported or dropped.
     /// A request that fails is repeated only once. Returns false if the flush timeout ran out.
     pub fn flush(&self) -> bool {

@@ -15,12 +15,13 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    pub fn read(env: &mut Environment) -> Self {
+    pub fn read(program: Option<&str>, env: &mut Environment) -> Self {
         let executable = std::env::current_exe().unwrap_or_default();
-        let program = executable.file_name().unwrap_or("unknown_service".as_ref());
+        let file_name = executable.file_name().unwrap_or("unknown_service".as_ref());
+        let program = program.map_or(file_name.to_string_lossy(), Into::into);
         let system = rustix::system::uname();
         let mut shared = vec![
-            KeyValue::new("service.name", program.to_string_lossy().into_owned()),
+            KeyValue::new("service.name", program.into_owned()),
             KeyValue::new(
                 "host.name",
                 system.nodename().to_string_lossy().into_owned(),

@@ -8,6 +8,8 @@ mod modules;
 mod nccl;
 mod regions;
 mod setters;
+#[cfg(feature = "otlp")]
+mod spans;
 mod text;
 
 use highwater::Tracker;
@@ -51,8 +53,18 @@ fn launch() -> Option<String> {
 }
 
 #[pyfunction]
-fn set_hidden(is_hidden: bool) {
-    tracker().inspect(|tracker| tracker.set_hidden(is_hidden));
+fn hide() {
+    tracker().inspect(|tracker| tracker.set_hidden(true));
+}
+
+/// The export of spans waits for this, since ranks that are forked later couldn't start their own.
+#[pyfunction]
+fn note_first_work() {
+    if let Some(tracker) = tracker() {
+        tracker.set_hidden(false);
+        #[cfg(feature = "otlp")]
+        spans::start(&tracker.status().program);
+    }
 }
 
 #[pyfunction]
@@ -62,6 +74,8 @@ fn end(error: Option<Text>) {
         (Some(tracker), None) => tracker.finish_at_exit(),
         (None, _) => {}
     }
+    #[cfg(feature = "otlp")]
+    spans::end();
 }
 
 #[pyfunction]
@@ -124,8 +138,8 @@ fn sample_whole_gpu(ordinal: u32) {
 mod _native {
     #[pymodule_export]
     use super::{
-        end, exit_at_the_latest, is_active, launch, note_collection, note_exit, sample_whole_gpu,
-        set_hidden, set_rank, start, status, tag, warn,
+        end, exit_at_the_latest, hide, is_active, launch, note_collection, note_exit,
+        note_first_work, sample_whole_gpu, set_rank, start, status, tag, warn,
     };
     #[pymodule_export]
     use crate::calls::hook_calls;

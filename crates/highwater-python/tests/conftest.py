@@ -15,7 +15,7 @@ import pytest
 
 DEVICE = os.environ.get("HIGHWATER_TEST_DEVICE", "cpu")
 SCRIPTS = Path(__file__).parent / "scripts"
-LAUNCHERS = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "SLURM_", "HIGHWATER_")
+LAUNCHERS = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "SLURM_", "HIGHWATER_", "OTEL_")
 
 
 def pytest_configure(config):

@@ -17,12 +17,12 @@ class Rank:
     def note_child(self) -> None:
         """A process that starts others before its first step or model may be no trainer."""
         if not self.has_worked:
-            _native.set_hidden(True)
+            _native.hide()
 
     def note_work(self) -> None:
         if not self.has_worked:
             self.has_worked = True
-            _native.set_hidden(False)
+            _native.note_first_work()
         if self.may_join and distributed.is_initialized():
             self.ask_distributed()
 
