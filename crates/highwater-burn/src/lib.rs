@@ -56,12 +56,12 @@ mod watch;
 mod weights;
 
 pub use error::StepError;
-pub use highwater;
+pub use highwater::{self, count_allocations, is_out_of_memory};
 pub use names::name;
 pub use tracked::{Tracked, track};
 #[cfg(feature = "train")]
 pub use train::{launch::launch, metric::PeakMemory};
-pub use verbs::{backward, evaluate, optimize, scope, step};
+pub use verbs::{Step, backward, enter_step, evaluate, optimize, scope, step};
 
 #[cfg(all(doctest, feature = "train"))]
 #[doc = include_str!("../../../docs/burn.md")]

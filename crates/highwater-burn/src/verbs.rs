@@ -10,6 +10,8 @@ use burn::optim::lr_scheduler::module_lr_scheduler::ModuleLearningRate;
 use burn::optim::{GradientsParams, ModuleOptimizer};
 use burn::tensor::{Gradients, Tensor};
 use highwater::adapter::uncounted;
+use std::fmt;
+use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -21,11 +23,70 @@ use std::sync::Arc;
 /// A GPU refuses an allocation in silence, so the step ends with a check. It fails if its loss or
 /// its new weights couldn't be computed. Without a tracker nothing is checked.
 pub fn step<T>(work: impl FnOnce() -> T) -> Result<T, StepError> {
+    let step = enter_step();
+    let result = work();
+    step.finish().map(|()| result)
+}
+
+/// Begins a [`step`], which lasts until the [`Step`] is dropped. No model then has to move through
+/// a closure.
+///
+/// ```
+/// use burn::optim::{GradientsParams, SgdConfig};
+/// use burn::prelude::*;
+/// use highwater_burn as hw;
+///
+/// let device = Device::flex().autodiff();
+/// let mut model = hw::track(nn::LinearConfig::new(8, 1).init(&device));
+/// let mut optimizer = SgdConfig::new().init();
+/// for _ in 0..3 {
+///     let step = hw::enter_step();
+///     let loss = model.forward(Tensor::<2>::ones([4, 8], &device)).mean();
+///     let gradients = GradientsParams::from_grads(hw::backward(&loss), &model);
+///     model = hw::optimize(&mut optimizer, 1e-3, model, gradients);
+///     step.finish()?;
+/// }
+/// # Ok::<(), hw::StepError>(())
+/// ```
+pub fn enter_step() -> Step {
     let is_outermost = session::purpose().is_none();
     let running = is_outermost.then(|| session::begin(Purpose::Step, devices_in_use));
-    let result = work();
-    running.flatten().map_or(Ok(()), Running::end)?;
-    Ok(result)
+    Step {
+        running: running.flatten(),
+        _this_thread: PhantomData,
+    }
+}
+
+/// An open step: see [`enter_step`].
+#[must_use = "the step ends when this is dropped"]
+pub struct Step {
+    running: Option<Running>,
+    _this_thread: PhantomData<*const ()>,
+}
+
+impl Step {
+    /// Ends the step, as dropping it does.
+    ///
+    /// # Errors
+    ///
+    /// It returns the error of [`step`]. A step that is dropped only records it.
+    pub fn finish(mut self) -> Result<(), StepError> {
+        self.running.take().map_or(Ok(()), Running::end)
+    }
+}
+
+impl Drop for Step {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            within(self.running.take(), || ());
+        }
+    }
+}
+
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Step").finish_non_exhaustive()
+    }
 }
 
 /// Measures `work` as evaluation, inside a step or between steps. On a GPU, call it for each batch:
@@ -80,7 +141,7 @@ pub fn scope<T>(name: &str, work: impl FnOnce() -> T) -> T {
         return work();
     }
     let caller = Location::caller();
-    let source = std::fmt::from_fn(|f| write!(f, "{}:{}", caller.file(), caller.line()));
+    let source = fmt::from_fn(|f| write!(f, "{}:{}", caller.file(), caller.line()));
     let _leaving = session::with_detail(|it| it.enter_scope(name, &source)).map(|()| Leaving);
     work()
 }

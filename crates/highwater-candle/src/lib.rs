@@ -67,7 +67,7 @@ mod weight_names;
 
 pub use builders::{detached, freeze, freeze_tensor, track_builder};
 pub use gradients::{Gradients, backward, backward_and_free};
-pub use highwater;
+pub use highwater::{self, count_allocations, is_out_of_memory};
 #[cfg(feature = "offload")]
 pub use highwater_chunk::Placement;
 pub use layers::spans::{hook_spans, span_layer};
@@ -76,5 +76,5 @@ pub use offload::{DryRun, Fit, Offload, OffloadedAdamW};
 pub use optimizer::{Counted, optimizer_state, track_loaded};
 pub use parameters::{Parameter, Parameters};
 pub use scope::{Scoped, scope, try_scope};
-pub use step::{evaluate, optimize, step, try_optimize};
+pub use step::{Step, enter_step, evaluate, optimize, step, try_optimize};
 pub use tracking::{name, track, untrack};

@@ -7,10 +7,13 @@
 mod capture;
 pub mod driver;
 mod error;
+mod figures;
 mod gpu;
+#[cfg(feature = "nvml")]
 pub mod nvml;
 
 pub use capture::RelaxedCapture;
 pub use driver::Driver;
 pub use error::Error;
+pub use figures::{Memory, Process};
 pub use gpu::{Gpu, PoolFigure};

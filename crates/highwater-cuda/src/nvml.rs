@@ -10,7 +10,8 @@ mod memory;
 mod mig;
 mod processes;
 
+pub use crate::figures::{Memory, Process};
 pub use answer::optional;
-pub use memory::{Memory, memory};
+pub use memory::memory;
 pub use mig::gpu_instance_id;
-pub use processes::{Process, processes};
+pub use processes::processes;

@@ -2,7 +2,7 @@
 
 use crate::shim::install;
 use crate::weights;
-use highwater::Phase;
+use highwater::{Outcome, Phase};
 use highwater::adapter::ignore_cuda_pools;
 use highwater_libtorch::{Backward, FirstUpdate, KeptBlocks, Step};
 use std::fmt::{Debug, Display};
@@ -10,7 +10,7 @@ use tch::{TchError, Tensor};
 
 /// Runs a job as [`highwater::run`] does, with libtorch's memory measured. See the
 /// [crate's example](crate).
-pub fn run<T, E: Display + Debug>(job: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+pub fn run<R: Outcome>(job: impl FnOnce() -> R) -> R {
     ignore_cuda_pools();
     highwater::run(|| {
         install();

@@ -6,12 +6,11 @@
 //! [`Status`] for `highwater-exporter`. With candle, use `highwater-candle`, which adds hooks.
 //!
 //! ```
-//! use highwater::{DeviceId, Kind, ModelData, Phase, Tracker, probe::CountingAllocator};
+//! use highwater::{DeviceId, Kind, ModelData, Phase, Tracker};
 //! use std::io;
 //!
 //! // On a GPU the CUDA pool is found unasked. On the host, this makes the figures exact.
-//! #[global_allocator]
-//! static ALLOCATOR: CountingAllocator = CountingAllocator::new();
+//! highwater::count_allocations!();
 //!
 //! fn main() -> io::Result<()> {
 //! #   let directory = tempfile::tempdir()?;
@@ -72,6 +71,7 @@ pub use tracker::attached::Attached;
 pub use tracker::builder::{Builder, run};
 pub use tracker::handle::Tracker;
 pub use tracker::model_data::ModelData;
+pub use tracker::outcome::{Outcome, is_out_of_memory};
 pub use tracker::regions::{
     Guard, ScopeId, current_phase, enter_phase, enter_scope, enter_step, imply_phase, is_active,
     phase, scope, step, tag, warn,

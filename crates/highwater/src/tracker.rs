@@ -12,6 +12,7 @@ pub(crate) mod hooks;
 mod lifecycle;
 pub(crate) mod model_data;
 pub(crate) mod observation;
+pub(crate) mod outcome;
 pub(crate) mod regions;
 mod sampler;
 mod settings;

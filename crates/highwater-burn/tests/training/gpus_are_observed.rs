@@ -146,6 +146,22 @@ gpu_tests! {
         }
     }
 
+    fn a_loop_goes_on_from_its_copies_after_a_refusal() {
+        let job = Job::on(&gpu().0);
+        let mut optimizer = SgdConfig::new().init();
+        let model = train(hw::track(Net::new(&gpu().0)), &mut optimizer, [4]);
+        let attempt = |scratch| {
+            let model = hw::track(model.clone().into_inner().with_scratch(scratch));
+            let step = hw::enter_step();
+            let loss = model.loss(4);
+            let model = update(model, &mut optimizer.clone(), loss);
+            step.finish().map(|()| model)
+        };
+        assert!(hw::is_out_of_memory(&attempt(TOO_MUCH).unwrap_err()));
+        assert!(attempt(0).unwrap().loss(4).into_scalar::<f32>().is_finite());
+        assert_eq!((job.tracker.status().steps, job.device().ooms), (2, 1));
+    }
+
     fn a_read_that_panics_blames_no_layer() {
         let job = Job::on(&gpu().0);
         let model = hw::track(Net::new(&gpu().0).with_scratch(TOO_MUCH));
@@ -205,10 +221,10 @@ gpu_tests! {
         let (job, folder) = (Job::on(&gpu().0), tempfile::tempdir().unwrap());
         let strategy = ExecutionStrategy::multi(vec![gpu().0; 2], MultiDeviceOptim::OptimMainDevice);
         let training = training(folder.path()).with_training_strategy(strategy.into());
-        // A moment lists only the scopes between two ends of steps, whichever worker's they are. So
-        // the peak must lie in a known layer.
+        // A moment lists only the scopes between two ends of steps, whichever worker's they are. Either
+        // worker may see the other's peak, so neither may end its step before both have gone backward.
         let mut model = Net::new(&gpu().0);
-        model.blocks[2].scratch = 64 * MIB as usize;
+        (model.blocks[2].scratch, model.is_in_lockstep) = (64 * MIB as usize, true);
         assert!(hw::launch(training, learner(model)).error.is_none());
         assert_eq!((job.tracker.status().steps, job.problems()), (6, vec!["several_devices".into()]));
         let worst = job.device().worst.unwrap();

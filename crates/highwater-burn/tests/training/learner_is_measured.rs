@@ -10,6 +10,7 @@ use burn::train::*;
 use highwater::{Kind, Phase};
 use highwater_burn::{self as hw, Tracked};
 use std::path::Path;
+use std::sync::Barrier;
 
 const BATCHES: usize = 6;
 
@@ -28,8 +29,13 @@ impl TrainStep for Net {
     type Output = RegressionOutput;
 
     fn step(&self, batch: Tensor<2>) -> TrainOutput<RegressionOutput> {
+        static WORKERS: Barrier = Barrier::new(2);
+        let meet = || self.is_in_lockstep.then(|| WORKERS.wait());
+        meet();
         let output = InferenceStep::step(self, batch);
-        TrainOutput::new(self, hw::backward(&output.loss), output)
+        let gradients = hw::backward(&output.loss);
+        meet();
+        TrainOutput::new(self, gradients, output)
     }
 }
 

@@ -12,16 +12,15 @@ mod memory_has_names;
 mod model;
 mod model_data_follows_the_shapes;
 mod results_are_unchanged;
+mod steps_can_be_guards;
 
 use burn::tensor::{Device, Tensor};
-use highwater::probe::CountingAllocator;
 use highwater::status::{DeviceStatus, Finding, FindingKind};
 use highwater::{Attached, Builder, DeviceId, Tracker};
 use std::process::{Command, Output};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator::new();
+highwater_burn::count_allocations!();
 
 const MIB: u64 = 1 << 20;
 

@@ -19,6 +19,8 @@ pub struct Block {
 pub struct Net {
     pub blocks: Vec<Block>,
     pub head: Linear,
+    /// Whether two workers of a `Learner` begin and end their passes together.
+    pub is_in_lockstep: bool,
 }
 
 impl Block {
@@ -48,6 +50,7 @@ impl Net {
         Self {
             blocks: (0..3).map(block).collect(),
             head: LinearConfig::new(WIDTH, 1).init(device),
+            is_in_lockstep: false,
         }
     }
 

@@ -15,26 +15,34 @@ mod offload_is_quiet;
 mod offload_trains_alike;
 mod optimizers_are_watched;
 mod results_are_unchanged;
+mod steps_can_be_guards;
 mod unusual_training_is_alike;
 mod weights_count_while_they_live;
 
-use highwater::probe::CountingAllocator;
 use highwater::status::DeviceStatus;
 use highwater::{DeviceId, Tracker};
+use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator::new();
+highwater_candle::count_allocations!();
 
+/// The lock holds the folder in `/proc` of the thread whose turn it is.
 #[allow(unsafe_code)]
-fn turn() -> MutexGuard<'static, ()> {
-    static TURN: LazyLock<Mutex<()>> = LazyLock::new(|| {
+fn turn() -> MutexGuard<'static, Option<PathBuf>> {
+    static TURN: LazyLock<Mutex<Option<PathBuf>>> = LazyLock::new(|| {
         // Each worker of the matrix library would allocate a buffer whenever it first gets work.
         // SAFETY: the other tests wait here, and only Rust code reads the environment.
         unsafe { std::env::set_var("RAYON_NUM_THREADS", "1") };
-        Mutex::new(())
+        Mutex::new(None)
     });
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+    let mut turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    // A test's thread frees its own buffer of that library only as it exits, after its turn.
+    let own = std::fs::canonicalize("/proc/thread-self").unwrap();
+    let before = turn.replace(own.clone()).filter(|before| *before != own);
+    while before.as_ref().is_some_and(|thread| thread.exists()) {
+        std::thread::yield_now();
+    }
+    turn
 }
 
 fn tracked<T>(f: impl FnOnce(&Tracker) -> candle_core::Result<T>) -> T {

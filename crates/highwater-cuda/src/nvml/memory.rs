@@ -1,24 +1,9 @@
 //! The memory of a GPU or a MIG instance.
 
 use super::answer::{fall_back, known_bytes};
+use crate::Memory;
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
-
-/// A reading in which used, free and reserved bytes sum to the capacity.
-#[derive(Clone, Copy, Debug)]
-pub struct Memory {
-    /// All of the device's memory.
-    pub capacity: u64,
-    /// What all processes use together.
-    pub used: u64,
-    /// What is unused. See [`allocatable`](Self::allocatable).
-    pub free: u64,
-    /// What the driver keeps for itself. Drivers before 510 don't say, and count it as `used`.
-    pub reserved: Option<u64>,
-    /// Whether `used` includes pages that the operating system would give back, such as its file
-    /// cache. That is so where it manages the GPU's memory.
-    pub counts_file_cache: bool,
-}
 
 /// The GPUs whose memory the operating system manages.
 const SUPERCHIPS: [&str; 4] = ["GH200", "GB200", "GB300", "GB10"];
@@ -50,11 +35,6 @@ fn memory_v1(device: &Device) -> Result<Memory, NvmlError> {
 }
 
 impl Memory {
-    /// What can still be allocated, if that is known.
-    pub fn allocatable(self) -> Option<u64> {
-        (!self.counts_file_cache).then_some(self.free)
-    }
-
     /// NVML's releases differ on whether `used` includes the reserve, so it is worked out here.
     fn new(capacity: u64, free: u64, reserved: Option<u64>) -> Result<Self, NvmlError> {
         let used = known_bytes(capacity)

@@ -5,6 +5,7 @@
 //! driver. Those of version 3 have 24 bytes, except in drivers 535.43 to 535.86, where they have 32.
 
 use super::answer::{fall_back, known_bytes};
+use crate::Process;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::{Device, Nvml};
 
@@ -12,16 +13,6 @@ use nvml_wrapper::{Device, Nvml};
 /// expected can't write past its end.
 const ROOM_PER_RECORD: usize = 64;
 const MAX_PROCESSES: usize = 1 << 16;
-
-/// A process as NVML lists it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Process {
-    /// Its pid, which may be the host's or the container's. Some drivers give 0 for every process
-    /// that the caller may not see.
-    pub pid: u32,
-    /// Its GPU memory, which is unknown under WSL.
-    pub bytes: Option<u64>,
-}
 
 /// Lists the compute processes on a device.
 pub fn processes(device: &Device) -> Result<Vec<Process>, NvmlError> {

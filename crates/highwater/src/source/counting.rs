@@ -28,15 +28,36 @@ thread_local! {
 /// also lists each block of 512 bytes or more, which tells where memory came from. Highwater's own
 /// memory isn't counted, and neither is what a thread allocates while it panics.
 ///
-/// ```
-/// use highwater::probe::CountingAllocator;
-///
-/// #[global_allocator]
-/// static ALLOCATOR: CountingAllocator = CountingAllocator::new();
-/// # fn main() {}
-/// ```
+/// [`count_allocations!`](crate::count_allocations) installs it.
 #[derive(Debug, Default)]
 pub struct CountingAllocator<A = System>(A);
+
+/// Makes a [`CountingAllocator`] the global allocator. It counts for the system's allocator, or for
+/// a unit struct that you name.
+///
+/// ```
+/// highwater::count_allocations!();
+/// # fn main() {}
+/// ```
+///
+/// ```
+/// # use std::alloc::System as Jemalloc;
+/// highwater::count_allocations!(Jemalloc);
+/// # fn main() {}
+/// ```
+#[macro_export]
+macro_rules! count_allocations {
+    () => {
+        $crate::count_allocations!(::std::alloc::System);
+    };
+    ($allocator:path) => {
+        const _: () = {
+            #[global_allocator]
+            static COUNTING: $crate::probe::CountingAllocator<$allocator> =
+                $crate::probe::CountingAllocator::wrap($allocator);
+        };
+    };
+}
 
 impl CountingAllocator {
     /// Counts for the system's allocator.

@@ -1,6 +1,7 @@
 //! Building a tracker.
 
 use super::handle::Tracker;
+use super::outcome::Outcome;
 use super::settings::Settings;
 use crate::accounting::devices::NamedDevices;
 use crate::accounting::log::stack_budget::Stacks;
@@ -8,7 +9,6 @@ use crate::region::default_job::RunDefault;
 use crate::source::probe::Probe;
 use highwater_runtime::Environment;
 use highwater_status::DeviceId;
-use std::fmt::{Debug, Display};
 use std::path::PathBuf;
 
 /// More rows would take a status of several devices past what a reader accepts.
@@ -162,7 +162,7 @@ impl Builder {
 /// runs go on in one process, each thread uses the run on whose thread it was started.
 ///
 /// See the [crate's example](crate).
-pub fn run<T, E: Display + Debug>(job: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+pub fn run<R: Outcome>(job: impl FnOnce() -> R) -> R {
     let tracker = Tracker::builder().build();
     let _default = tracker
         .job()

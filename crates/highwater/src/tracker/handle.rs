@@ -4,6 +4,7 @@ use super::attached::Attached;
 use super::ending::Ending;
 use super::hooks;
 use super::lifecycle::Lifecycle;
+use super::outcome::Outcome;
 use super::settings::Settings;
 use crate::accounting::device::Device;
 use crate::accounting::devices::{DeviceSet, NamedDevices};
@@ -88,12 +89,12 @@ impl Tracker {
 
     /// Runs a job on this thread under this tracker, and ends the tracker with the outcome:
     /// finished, error, out of memory or panic. A panic then goes on.
-    pub fn run<T, E: Display + Debug>(&self, job: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    pub fn run<R: Outcome>(&self, job: impl FnOnce() -> R) -> R {
         let _attached = Attached::new(self.job(), DeviceSet::ALL, ThreadKind::Training);
         let outcome = catch_unwind(AssertUnwindSafe(job));
-        match &outcome {
-            Ok(Ok(_)) => self.finish(),
-            Ok(Err(error)) => self.fail(error),
+        match outcome.as_ref().map(R::error) {
+            Ok(None) => self.finish(),
+            Ok(Some(error)) => self.fail(error),
             Err(panic) => (self.lifecycle()).end(|| Ending::Failed(ErrorText::of_panic(&**panic))),
         }
         outcome.unwrap_or_else(|panic| resume_unwind(panic))

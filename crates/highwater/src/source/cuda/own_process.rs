@@ -4,7 +4,7 @@
 //! little. But this process's entry is at least as large as its allocator's reserve, and changes when
 //! that does. The entries that fail either test are ruled out for good.
 
-use highwater_cuda::nvml::Process;
+use highwater_cuda::Process;
 
 /// The driver may serve a smaller change of the reserve from pages that it has already.
 const CLEAR_CHANGE: u64 = 16 << 20;
