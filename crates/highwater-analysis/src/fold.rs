@@ -2,6 +2,7 @@
 //! recording or a trace, and divides the samples among them.
 
 mod history;
+mod live_blocks;
 mod nesting;
 mod rows;
 mod slices;
@@ -10,6 +11,7 @@ mod timeline;
 mod trace;
 
 pub use history::HighestRows;
+pub use live_blocks::{BlockGroup, BlockLife};
 pub use nesting::{Names, Nesting, OpenRegion, RegionKey, TooManyOpen};
 pub use slices::Slice;
 pub use timeline::{Condition, Lane, Level, Mark, Outcome, Timeline};

@@ -126,9 +126,12 @@ impl Names {
     }
 
     pub fn path(&self, key: RegionKey) -> Option<String> {
-        let id = key.scope?;
+        key.scope.map(|id| self.of_scope(id))
+    }
+
+    pub fn of_scope(&self, id: u32) -> String {
         let name = self.0.get(&id);
-        Some(name.map_or_else(|| format!("(scope {id})"), |name| name.path.clone()))
+        name.map_or_else(|| format!("(scope {id})"), |name| name.path.clone())
     }
 
     pub fn depth(&self, key: RegionKey) -> u32 {

@@ -1,5 +1,6 @@
 //! What the charts of one stretch are drawn from.
 
+use super::live_blocks::BlockGroup;
 use super::nesting::RegionKey;
 use super::slices::{Slices, Weight};
 use crate::summary::{Parts, Stretch};
@@ -135,6 +136,8 @@ pub struct Timeline {
     pub failure: Option<Mark>,
     pub memory: Slices<Level>,
     pub tracks: [Slices<RegionKey>; TRACKS],
+    /// The blocks that were alive at the peak, or at the failure. Only a trace has them.
+    pub blocks: Vec<BlockGroup>,
     pub lanes: BTreeMap<u64, Lane>,
     /// How often any chunk moved, also those that have no lane.
     pub moves: u64,

@@ -1,7 +1,7 @@
 //! Feeds the evidence's traces to the fold. A trace has no times, so its events are counted.
 
 use super::nesting::{RegionKey, TooManyOpen};
-use super::{End, Fold};
+use super::{End, Fold, live_blocks};
 use crate::summary::{Step, Stretch};
 use highwater_status::evidence::{
     Block, Boundary, DeviceEvidence, Event, Evidence, Reading, Trace, TraceKind,
@@ -118,7 +118,7 @@ impl Fold {
         traces.sort_by_key(|trace| (trace.steps_before, trace.step, trace.kind));
         traces.dedup_by_key(|trace| (trace.steps_before, trace.step));
         for trace in traces {
-            fold.add_trace(evidence, trace, device.has_blocks)?;
+            fold.add_trace(evidence, device, trace)?;
         }
         Ok(fold)
     }
@@ -126,8 +126,8 @@ impl Fold {
     fn add_trace(
         &mut self,
         evidence: &Evidence,
+        device: &DeviceEvidence,
         trace: &Trace,
-        has_blocks: bool,
     ) -> Result<(), TooManyOpen> {
         let (owner, takes_turns) = owner(evidence, trace);
         self.current.begin(self.now, owner);
@@ -137,10 +137,13 @@ impl Fold {
         (self.nesting, self.allocated) = (Default::default(), trace.allocated);
 
         let least_change = trace.peak().0 / SMALL_CHANGE;
-        let mut memory = Memory::at_start(trace, has_blocks);
+        let mut memory = Memory::at_start(trace, device.has_blocks);
         // The levels since the last reading.
         let mut levels = vec![memory.sample(trace.allocated)];
+        // Each level is one unit wide, so an event lies where the level that it leads to begins.
+        let mut times = vec![self.now];
         for &event in &trace.events {
+            times.push(self.now + levels.len() as u64);
             memory.apply(event);
             let reading = match event {
                 Event::Enter(at) | Event::Leave(at) => at.reading,
@@ -174,6 +177,7 @@ impl Fold {
         for level in &levels[1..] {
             self.sample(self.now + 1, Some(level), None);
         }
+        self.current.timeline.blocks = live_blocks::groups(evidence, device, trace, &times);
         let is_end = |event: &Event| matches!(event, Event::Leave(at) if at.region == Region::Step && !at.failed);
         let has_failed = trace.kind == TraceKind::Failed;
         self.current.timeline.failure = self.current.latest.filter(|_| has_failed);

@@ -47,18 +47,32 @@ impl Run {
             summary,
             ..Self::default()
         };
-        if let Some(evidence) = &evidence
-            && let Some(device) = device.and_then(|it| evidence.device(it.device))
-        {
-            match Fold::of_traces(evidence, device, wanted) {
-                Ok(fold) => run.add_timelines(fold),
-                Err(error) => {
-                    (run.summary.notes).push(format!("No trace is drawn, because {error}."))
-                }
-            }
-        }
         (run.chunk_map, run.evidence) = (status.chunks, evidence);
+        run.add_traces(wanted);
         run
+    }
+
+    /// The run as each of its other devices saw it, with that device's timelines.
+    pub fn on_other_devices(&self) -> impl Iterator<Item = Self> {
+        self.other_devices.iter().map(|summary| {
+            let mut run = Self {
+                summary: summary.clone(),
+                evidence: self.evidence.clone(),
+                ..Self::default()
+            };
+            run.add_traces(None);
+            run
+        })
+    }
+
+    fn add_traces(&mut self, wanted: Option<u64>) {
+        let Some((evidence, device)) = self.evidence() else {
+            return;
+        };
+        match Fold::of_traces(evidence, device, wanted) {
+            Ok(fold) => self.add_timelines(fold),
+            Err(error) => (self.summary.notes).push(format!("No trace is drawn, because {error}.")),
+        }
     }
 }
 

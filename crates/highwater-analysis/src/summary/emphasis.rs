@@ -4,7 +4,7 @@ use super::ending::{Ending, Failure};
 use super::finding::Finding;
 use super::parts::Parts;
 use super::steps::NOISE_BYTES;
-use super::{LatestStep, Summary};
+use super::{LatestStep, Source, Summary};
 use crate::words::text::bytes;
 use highwater_status::{ExitReason, FindingKind};
 
@@ -55,6 +55,18 @@ impl Summary {
         let is_far_above = peak.bytes.saturating_sub(latest.peak.bytes) > latest.peak.bytes / 20;
         let adds_parts = peak.parts.is_none() && latest.peak.parts.is_some();
         (is_far_above || adds_parts || peak.at.stretch.step.is_none()).then_some(latest)
+    }
+
+    /// What the latest step that the file has in detail is called. A recording holds only a few.
+    pub fn latest_step_name(&self) -> &'static str {
+        let step = (self.latest_step.as_ref()).and_then(|it| it.peak.at.stretch.step);
+        let is_last =
+            (step.zip(self.finished_steps)).is_some_and(|(it, all)| it.saturating_add(1) >= all);
+        match self.source {
+            _ if self.observed().is_some() => "last observed step",
+            Source::Recording if !is_last => "last recorded step",
+            _ => "last finished step",
+        }
     }
 
     /// Points out a rising baseline where the trainer can't have judged it: in a file of the first

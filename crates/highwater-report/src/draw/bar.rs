@@ -8,15 +8,19 @@ use std::borrow::Cow;
 #[derive(Clone)]
 pub struct Segment {
     pub label: Cow<'static, str>,
-    pub class: &'static str,
+    pub class: Cow<'static, str>,
     pub bytes: u64,
 }
 
 impl Segment {
-    pub fn new(label: impl Into<Cow<'static, str>>, class: &'static str, bytes: u64) -> Self {
+    pub fn new(
+        label: impl Into<Cow<'static, str>>,
+        class: impl Into<Cow<'static, str>>,
+        bytes: u64,
+    ) -> Self {
         Self {
             label: label.into(),
-            class,
+            class: class.into(),
             bytes,
         }
     }
@@ -47,7 +51,7 @@ pub fn legend(segments: &[Segment]) -> Markup {
         ul.legend {
             @for segment in segments.iter().filter(|segment| segment.bytes > 0) {
                 li {
-                    (key(segment.class, &segment.label))
+                    (key(&segment.class, &segment.label))
                     b { " " (bytes(segment.bytes)) " " } small { (percent(segment.bytes, total)) }
                 }
             }

@@ -52,6 +52,12 @@ pub fn plot(most: u64, height: u32, content: Markup) -> Markup {
     }
 }
 
+/// The smallest round number that divides a length into fewer than `most` parts.
+pub fn round_spacing(length: u64, most: u64) -> u64 {
+    let mut round = (0..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_u64.pow(power)));
+    round.find(|it| length / it < most).unwrap_or(u64::MAX)
+}
+
 /// Labels under a chart, each at its coordinate. A narrow screen shows every other one.
 pub fn ruler(labels: impl IntoIterator<Item = (f64, String)>) -> Markup {
     // A label at the right edge must end there.

@@ -36,12 +36,12 @@ pub fn death(summary: &Summary) -> Markup {
     }
 }
 
-/// The scopes that a failed step had finished, beside the largest blocks of that moment.
-pub fn failure_details(failure: &Failure, rows: usize) -> Markup {
+/// The scopes that a failed step had finished, beside the table of its largest `blocks`.
+pub fn failure_details(failure: &Failure, rows: usize, blocks: Option<Markup>) -> Markup {
     html! {
         div.pair {
             @if let Some(tables) = &failure.tables { (progress(tables, rows)) }
-            @if let Some(moment) = &failure.moment { (blocks("at the failure", moment)) }
+            (blocks.unwrap_or_default())
         }
     }
 }
@@ -144,11 +144,8 @@ pub fn latest_step(summary: &Summary, scale: u64) -> Markup {
     };
     let segments = segments(latest.peak.divide());
     let scale = scale.max(summary.highest_bytes.unwrap_or(0));
-    let kind = summary.observed().map_or("", |_| "observed ");
-    let title = format!(
-        "The latest {kind}step peaked at {}",
-        bytes(latest.peak.bytes)
-    );
+    let (name, peak) = (summary.latest_step_name(), bytes(latest.peak.bytes));
+    let title = format!("The {name} peaked at {peak}");
     let content = html! { (bar(&segments, scale)) (legend(&segments)) };
     figure(&title, latest.peak.at.suffix().trim(), content)
 }

@@ -4,13 +4,27 @@ use super::bar::Segment;
 use highwater_analysis::summary::{CardPart, Part, card_parts};
 use highwater_status::Origin;
 use highwater_status::other_memory::Card;
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 pub fn segments(parts: Vec<(Part<'_>, u64)>) -> Vec<Segment> {
-    let segment = |(part, bytes): (Part, u64)| Segment::new(part.label(), class(part), bytes);
-    parts.into_iter().map(segment).collect()
+    // Names take their colours in alphabetical order, so that a name's colour doesn't follow its size.
+    let names = parts.iter().filter_map(|(part, _)| match part {
+        Part::Named(name) => Some(*name),
+        _ => None,
+    });
+    let names: BTreeSet<_> = names.collect();
+    let segment = |&(part, bytes): &(Part, u64)| {
+        let class: Cow<str> = match part {
+            Part::Named(name) => format!("named-{}", names.range(..name).count()).into(),
+            _ => class(part).into(),
+        };
+        Segment::new(part.label(), class, bytes)
+    };
+    parts.iter().map(segment).collect()
 }
 
-fn class(part: Part<'_>) -> &'static str {
+pub fn class(part: Part<'_>) -> &'static str {
     match part {
         Part::Model(kind) => kind.as_str(),
         Part::Named(_) => "other",

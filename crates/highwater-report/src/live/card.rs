@@ -43,7 +43,8 @@ fn dead(summary: &Summary) -> Markup {
         (lead::findings(summary))
         @if !summary.failed_at_peak() { (lead::peak(summary, 0)) }
         @if let Some(failure) = summary.fatal_failure() {
-            (lead::failure_details(failure, FAILURE_ROWS))
+            @let blocks = failure.moment.as_ref().map(|it| lead::blocks("at the failure", it));
+            (lead::failure_details(failure, FAILURE_ROWS, blocks))
         }
     }
 }
@@ -117,7 +118,7 @@ fn history(summary: &Summary) -> Markup {
     let has_other_rows = latest.is_some_and(|latest| latest.stretch != summary.tables.stretch);
     html! {
         div.pair {
-            (steps::chart("Recent steps", &summary.steps))
+            (steps::chart("Recent steps", summary))
             (scopes::ranking(latest.unwrap_or(&summary.tables), Share::Growth, SCOPE_ROWS))
             @if has_other_rows && summary.contrasting_step().is_some() {
                 (scopes::ranking(&summary.tables, Share::Growth, SCOPE_ROWS))

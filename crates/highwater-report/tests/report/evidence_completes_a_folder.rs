@@ -67,7 +67,7 @@ fn trace() -> Trace {
 }
 
 /// A finished run whose status has room for one of its three rows, and has no findings.
-fn run() -> (Status, Evidence) {
+pub fn run() -> (Status, Evidence) {
     let rows = vec![
         row("wide", 300, 300),
         row("blocks.0", 250, 250),
@@ -107,7 +107,7 @@ fn run() -> (Status, Evidence) {
     (status, evidence)
 }
 
-fn lines(evidence: &Evidence) -> Vec<u8> {
+pub fn lines(evidence: &Evidence) -> Vec<u8> {
     evidence.to_json_lines(Evidence::MAX_BYTES).unwrap()
 }
 

@@ -31,7 +31,10 @@ fn a_failure_in_the_first_step_shows_the_layers_that_were_done() {
         }
         let page = print("html -o -", &file);
         assert!(words_of(&page).starts_with("Out of memory in forward blocks.2.attn step 0"));
-        assert_has(&page, &[r#"<code class="marked" title="blocks.2.attn">"#]);
+        assert_has(
+            &page,
+            &[r#"<code class="marked"><span class="muted">blocks.2</span>.attn</code>"#],
+        );
     }
 }
 

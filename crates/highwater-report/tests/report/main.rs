@@ -15,6 +15,7 @@ mod live_page_leads_with_the_cause;
 mod live_page_shows_the_node;
 mod names_stay_text;
 mod report_page_fits_every_medium;
+mod report_page_hides_nothing;
 mod runs;
 mod server;
 mod show_answers_first;

@@ -9,12 +9,16 @@ use serde_json::json;
 /// The width that A4 paper leaves between the page's margins, in CSS pixels.
 const A4_WIDTH: u32 = 703;
 
-fn open(file: &[u8]) -> Browser {
-    let server = Server::start(ok(print("html -o -", file)));
+pub fn open(file: &[u8]) -> Browser {
+    open_page(print("html -o -", file))
+}
+
+pub fn open_page(page: String) -> Browser {
+    let server = Server::start(ok(page));
     Browser::open(&format!("{}/here", server.origin))
 }
 
-fn emulate(browser: &mut Browser, media: &str, scheme: &str) {
+pub fn emulate(browser: &mut Browser, media: &str, scheme: &str) {
     let features = json!([{"name": "prefers-color-scheme", "value": scheme}]);
     browser.call(
         "Emulation.setEmulatedMedia",
@@ -103,7 +107,7 @@ fn scopes_are_a_tree_that_folds_with_forward_beside_backward() {
     browser.evaluate("document.querySelector('.tree summary').click()");
     assert_eq!(
         browser.evaluate(rows)[2],
-        "attn 12.0 MiB +8.00 MiB 12.0 MiB +5.00 MiB"
+        "blocks.0.attn 12.0 MiB +8.00 MiB 12.0 MiB +5.00 MiB"
     );
 }
 

@@ -5,13 +5,16 @@ use crate::*;
 
 #[test]
 fn the_peak_is_the_worst_moment_with_its_rows_and_tags() {
-    for file in as_both_files(&leaking()) {
+    for (file, kind) in as_both_files(&leaking())
+        .into_iter()
+        .zip(["finished", "recorded"])
+    {
         assert_in_order(
             &print("show", &file),
             &[
                 "Peak    900 MiB in forward long, step 300",
                 "tokens=4096",
-                "the last finished step peaked at",
+                &format!("the last {kind} step peaked at"),
                 "800 MiB  non-model data",
                 "50.0 MiB    from setup",
                 "750 MiB    from forward",

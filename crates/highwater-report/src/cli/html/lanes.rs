@@ -17,6 +17,9 @@ use std::collections::BTreeMap;
 const HEIGHT: usize = 560;
 /// The height of a layer's name, in pixels.
 const LABEL_HEIGHT: usize = 12;
+/// The room that a mark needs on a desktop's screen, in a chart's units.
+const MARK_PITCH: f64 = 3.0;
+/// Each has its own half of a lane, so that a move one way never hides a move back.
 const DIRECTIONS: [(Place, &str, &str); 2] = [
     (Place::Device, "to-device", "moved to the device"),
     (Place::Host, "to-host", "moved to the host"),
@@ -58,11 +61,11 @@ pub fn chart(timeline: &Timeline, names: &Names, totals: &Chunks) -> Markup {
     )
 }
 
-/// The coordinates of a lane's moves to one place. Moves less than a pixel apart share one.
+/// The coordinates of a lane's moves to one place. Moves whose marks would touch share one.
 fn marks(timeline: &Timeline, lane: &Lane, to: Place) -> Vec<f64> {
     let moves = lane.moves.iter().filter(|(_, place)| *place == to);
     let mut marks: Vec<_> = moves.map(|&(t, _)| x(timeline, t).round()).collect();
-    marks.dedup();
+    marks.dedup_by(|next, kept| *next - *kept < MARK_PITCH);
     marks
 }
 
@@ -143,15 +146,18 @@ fn lane_shapes(timeline: &Timeline, names: &Names, lane: &Lane, top: f64, height
     let user = lane.first_user.and_then(|key| names.describe(key));
     let user = user.map_or(String::new(), |user| format!(", first used in {user}"));
     let chunk = format!("chunk {}, {}{user}", lane.id, bytes(lane.bytes));
-    let mark = |x: f64| format!("M{x} {}v{}", rounded(top), rounded(height));
+    let mark = |half: u8, x: f64| {
+        let top = top + f64::from(half) * height / 2.0;
+        format!("M{x} {}v{}", rounded(top), rounded(height / 2.0))
+    };
     html! {
         @for (condition, path) in paths {
             path class=(chunks::class(condition)) d=(path) {
                 title { (chunk) "\n" (chunks::describe(condition)) }
             }
         }
-        @for (to, class, label) in DIRECTIONS {
-            @let path: String = marks(timeline, lane, to).into_iter().map(mark).collect();
+        @for (half, (to, class, label)) in (0..).zip(DIRECTIONS) {
+            @let path: String = marks(timeline, lane, to).into_iter().map(|x| mark(half, x)).collect();
             @if !path.is_empty() { path class=(class) d=(path) { title { (chunk) "\n" (label) } } }
         }
     }

@@ -41,7 +41,7 @@ pub fn chart(timeline: &Timeline, names: &Names) -> Markup {
         (peak_label(timeline, names, peak))
         (plot(peak.bytes, HEIGHT, html! { (canvas(&title, shapes)) (dot) }))
         (tracks::draw(timeline, names))
-        p.keys { @for layer in used { (key(layers[layer].class, &layers[layer].label)) } }
+        p.keys { @for layer in used { (key(&layers[layer].class, &layers[layer].label)) } }
         @if timeline.omitted > 0 {
             p.note { "The recording leaves out " (count(timeline.omitted, "event")) " of this time." }
         }
@@ -109,15 +109,10 @@ fn tooltips(timeline: &Timeline, names: &Names, stacks: &[Vec<Segment>]) -> Mark
     }
 }
 
-/// The label is shifted back by as much of its width as it is along the chart, and so never
-/// sticks out at either end.
 fn peak_label(timeline: &Timeline, names: &Names, peak: Mark) -> Markup {
-    let along = percentage(x(timeline, peak.t));
-    html! {
-        div.above {
-            p.peak-label style={ "left:" (along) ";transform:translateX(-" (along) ")" } {
-                @if timeline.misses_peak { "highest shown " } @else { "peak " } (bytes(peak.bytes)) " · " (name(names, peak.key))
-            }
-        }
-    }
+    let text = html! {
+        @if timeline.misses_peak { "highest shown " } @else { "peak " }
+        (bytes(peak.bytes)) " · " (name(names, peak.key))
+    };
+    html! { div.above { (tracks::label(timeline, peak.t, text)) } }
 }

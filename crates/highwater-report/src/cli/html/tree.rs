@@ -45,6 +45,7 @@ pub fn figures(tables: &Tables) -> Markup {
         false => "each with the scopes inside it".into(),
     };
     let content = html! {
+        label.unfold { input type="checkbox"; " Unfold all" }
         @for phases in SIDE_BY_SIDE { (Tree::new(tables, &rows, phases).draw()) }
         (gauge_keys())
     };
@@ -107,11 +108,13 @@ impl<'a> Tree<'a> {
     /// A node and all below it. The way to the marked scope is unfolded.
     fn branch(&self, node: &Node, parent: &str) -> Markup {
         let path = node.rows[0].scope.as_str();
-        let name = path.strip_prefix(parent).filter(|_| !parent.is_empty());
-        let name = name.map_or(path, |rest| rest.trim_start_matches('.'));
+        // The whole path is there, so that a browser's search finds it.
+        let (outer, name) = path
+            .strip_prefix(parent)
+            .map_or(("", path), |rest| (parent, rest));
         let is_marked = node.rows.iter().any(|row| self.tables.is_marked(row));
         let label = html! {
-            code.marked[is_marked] title=(plain(path)) { (plain(name)) }
+            code.marked[is_marked] { span.muted { (plain(outer)) } (plain(name)) }
             @if node.rows.iter().any(|row| row.is_open_scope()) { " " span.chip.bad { "open" } }
             @if node.rows.iter().any(|row| row.estimate) { " " small { "estimate" } }
         };

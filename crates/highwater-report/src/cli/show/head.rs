@@ -31,8 +31,8 @@ pub fn lines(run: &Run, found_in: Option<&str>) -> Vec<Line> {
     lines.extend(findings(&options));
     if let Some(latest) = summary.contrasting_step().map(|step| &step.peak) {
         let text = format!("peaked at {}{}", bytes(latest.bytes), latest.at.suffix());
-        let kind = summary.observed().map_or("finished", |_| "observed");
-        lines.push(("Latest", format!("the last {kind} step {text}")));
+        let name = summary.latest_step_name();
+        lines.push(("Latest", format!("the {name} {text}")));
     }
     if summary.bad_exit().is_none() {
         lines.push(("Ended", run.ending()));
