@@ -3,7 +3,7 @@
 mod folder;
 mod recording;
 
-pub use recording::Replay;
+pub use recording::Recorded;
 
 use crate::fold::{Fold, HighestRows, Mark, Names, Timeline};
 use crate::summary::{Ending, Finding, Position, Source, Summary, Tables};

@@ -20,11 +20,12 @@ mod event;
 mod version_1;
 
 pub use event::{
-    Chunk, ChunkOp, Device, Enter, Event, Header, Leave, Ledger, Name, Period, Region, Sample,
-    Totals,
+    Chunk, ChunkOp, Device, Enter, Event, Header, Leave, Ledger, Name, Period, Piece, Region,
+    Sample, Totals,
 };
 
 use crate::error::ReadError;
+use crate::evidence::Evidence;
 use crate::fit;
 use crate::format::{Format, is_unknown_name};
 use serde::de::IgnoredAny;
@@ -56,6 +57,25 @@ impl<W: Write> Writer<W> {
         // The line must stay below the limit, even after a conversion to CRLF.
         let fullness = |json: &[u8]| (json.len() + 3) as f64 / MAX_LINE_BYTES as f64;
         self.line(&fit::to_json(event, encode, fullness))
+    }
+
+    /// Adds the trainer's evidence, in pieces. A reader takes the last whole one.
+    pub fn write_evidence(&mut self, evidence: &Evidence) -> io::Result<()> {
+        let file = evidence
+            .to_json_lines(Evidence::MAX_BYTES)
+            .unwrap_or_default();
+        let mut rest = str::from_utf8(&file).unwrap_or_default();
+        let mut pieces = Vec::new();
+        while !rest.is_empty() {
+            // Escaping can double a piece's length.
+            let (piece, after) =
+                rest.split_at(rest.floor_char_boundary(MAX_LINE_BYTES as usize / 4));
+            pieces.push(piece.to_owned());
+            rest = after;
+        }
+        let left = (0..pieces.len() as u64).rev();
+        (left.zip(pieces))
+            .try_for_each(|(left, text)| self.write(&Event::Evidence(Piece { left, text })))
     }
 
     /// Flushes the sink.

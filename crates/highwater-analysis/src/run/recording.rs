@@ -11,13 +11,14 @@ use crate::summary::{
     BLIND, Device, Ending, Failure, Finding, LatestStep, Moment, Position, Summary, Tables,
 };
 use crate::words::text::count;
+use highwater_status::evidence::Evidence;
 use highwater_status::recording::{self, Chunk, ChunkOp, Event, Header, Totals};
 use highwater_status::{ExitReason, Observed, Place, build};
 use std::collections::HashSet;
 
 /// A recording that is being read.
 #[derive(Default)]
-pub struct Replay {
+pub struct Recorded {
     summary: Summary,
     fold: Fold,
     chunk_ids: HashSet<u64>,
@@ -25,9 +26,12 @@ pub struct Replay {
     worst: Option<Box<highwater_status::Moment>>,
     failure: Option<Box<highwater_status::Failure>>,
     totals: Option<Box<Totals>>,
+    /// The last whole evidence file, and the pieces of the next.
+    evidence: String,
+    pieces: String,
 }
 
-impl Replay {
+impl Recorded {
     /// Begins a recording. The step that is `wanted` is kept as the summary's latest step.
     pub fn new(header: &Header, wanted: Option<u64>) -> Self {
         Self {
@@ -81,6 +85,14 @@ impl Replay {
             Event::Worst(worst) => self.worst = Some(worst),
             Event::Failure(failure) => self.failure = Some(failure),
             Event::Totals(totals) => self.totals = Some(totals),
+            Event::Evidence(piece) => {
+                if self.pieces.len() as u64 <= Evidence::MAX_BYTES {
+                    self.pieces += &piece.text;
+                }
+                if piece.left == 0 {
+                    self.evidence = std::mem::take(&mut self.pieces);
+                }
+            }
             Event::End(exit) => summary.exit = Some(Ending::from(&exit)),
             _ => {}
         }
@@ -98,6 +110,7 @@ impl Replay {
             mut summary,
             fold,
             totals,
+            evidence,
             ..
         } = self;
         summary.tells_of_whole_run = totals.is_some();
@@ -121,6 +134,7 @@ impl Replay {
             summary,
             highest,
             steps_overlap: fold.steps_overlap,
+            evidence: Evidence::from_json_lines(evidence.as_bytes()).ok(),
             ..Run::default()
         };
         run.add_timelines(fold);

@@ -2,7 +2,7 @@
 
 use super::input::{Content, Input};
 use anyhow::{Context, Result, bail};
-use highwater_analysis::run::{Replay, Run};
+use highwater_analysis::run::{Recorded, Run};
 use highwater_analysis::summary::{Source, Summary};
 use highwater_analysis::words::text::plain;
 use highwater_status::{DeviceId, ReadError, Status, directory};
@@ -14,11 +14,11 @@ pub fn load(input: Input, step: Option<u64>, device: Option<DeviceId>) -> Result
     let name = input.name;
     let mut run = match input.content {
         Content::Recording(mut recording) => {
-            let mut replay = Replay::new(recording.header(), step);
+            let mut recorded = Recorded::new(recording.header(), step);
             while let Some(event) = recording.next_event()? {
-                replay.add(event).with_context(|| name.clone())?;
+                recorded.add(event).with_context(|| name.clone())?;
             }
-            replay.finish()
+            recorded.finish()
         }
         Content::Status(status) => {
             let index = device_index(&status, device);

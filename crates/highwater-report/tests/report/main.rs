@@ -14,6 +14,7 @@ mod live_page_is_never_out_of_date;
 mod live_page_leads_with_the_cause;
 mod live_page_shows_the_node;
 mod names_stay_text;
+mod plan_tells_what_would_fit;
 mod report_page_fits_every_medium;
 mod report_page_hides_nothing;
 mod runs;

@@ -40,6 +40,8 @@ pub enum Event {
     Failure(Box<Failure>),
     /// What holds for the whole run so far. A later line of this kind replaces it.
     Totals(Box<Totals>),
+    /// A piece of the trainer's [evidence](crate::evidence) file.
+    Evidence(Piece),
     /// So many events are missing here, because the buffer was full.
     Dropped(u64),
     /// The job ended. A file without this line was cut short.
@@ -99,6 +101,14 @@ records! {
         pub pid: Option<u32>,
         /// When the tracker was built, in seconds since the Unix epoch.
         pub started_at: f64,
+    }
+
+    /// A piece of a text that is too long for one line.
+    pub struct Piece {
+        /// How many more pieces the text has after this one.
+        pub left: u64,
+        /// The piece.
+        pub text: String,
     }
 
     /// The recorded device.

@@ -19,6 +19,10 @@ const ALLOWANCE: Duration = Duration::from_millis(500);
 pub(crate) struct NewestEvidence(Lock<(Arc<Evidence>, bool)>);
 
 impl NewestEvidence {
+    pub(super) fn get(&self) -> Arc<Evidence> {
+        Arc::clone(&self.0.lock().0)
+    }
+
     /// Nothing replaces the evidence that `is_last`. A status that was under way may end later.
     pub(super) fn set(&self, evidence: Evidence, is_last: bool) {
         let mut newest = self.0.lock();
@@ -61,7 +65,7 @@ impl EvidenceFile {
     }
 
     fn write_if_due(&mut self, folder: &Folder, status: &Status) {
-        let (evidence, age) = (Arc::clone(&self.newest.0.lock().0), self.began.elapsed());
+        let (evidence, age) = (self.newest.get(), self.began.elapsed());
         let failures = status.devices.iter().filter_map(|it| it.failure.as_ref());
         let is_due = self.written.as_ref().is_none_or(|(written, at, told)| {
             let is_wanted = at.elapsed() >= LONGEST_WAIT.min(age / 4) || !failures.clone().eq(told);

@@ -65,7 +65,14 @@ impl Outputs {
     ) {
         if let Some(recorder) = &self.recorder {
             let (feed, last_state) = (Arc::clone(feed), self.last_state.clone());
-            recorder.start(&self.identity, feed, last_state, &books.names, warnings);
+            recorder.start(
+                &self.identity,
+                feed,
+                evidence,
+                last_state,
+                &books.names,
+                warnings,
+            );
         }
         if let Some(lasting_copy) = &self.lasting_copy {
             lasting_copy.start(Arc::clone(feed), evidence);

@@ -11,6 +11,7 @@ mod sink;
 mod writer;
 
 use super::abort::UnfinishedRecording;
+use super::evidence_file::NewestEvidence;
 use super::feed::{Round, StatusFeed, Urgency};
 use super::identity::Identity;
 use crate::accounting::device::Device;
@@ -61,6 +62,7 @@ impl Recorder {
         self: &Arc<Self>,
         identity: &Identity,
         feed: StatusFeed,
+        evidence: &Arc<NewestEvidence>,
         last_state: Option<Arc<LastStateWriter>>,
         names: &Arc<ScopeNames>,
         warnings: &Arc<Warnings>,
@@ -77,12 +79,14 @@ impl Recorder {
         });
         let (this, names, own_warnings) =
             (Arc::clone(self), Arc::clone(names), Arc::clone(warnings));
-        let unfinished = UnfinishedRecording::new();
+        let (unfinished, evidence) = (UnfinishedRecording::new(), Arc::clone(evidence));
         let spawned = self.thread.spawn("highwater-record", move |_| {
             let written = file::open(&this.path, &header.trainer, &own_warnings).and_then(|file| {
                 let writer = Writer {
                     selection: &this.selection,
                     take_status: &*feed,
+                    evidence: &evidence,
+                    has_written_evidence: false,
                     sink: Sink::new(file, &header, &names, &own_warnings)?,
                     schedule: Schedule::default(),
                 };

@@ -4,6 +4,7 @@ use super::queue::MAX_EVENTS;
 use crate::accounting::names::ScopeNames;
 use highwater_runtime::{Warnings, problem};
 use highwater_status::Finding;
+use highwater_status::evidence::Evidence;
 use highwater_status::other_memory::Memory;
 use highwater_status::recording::{Device, Event, Header, Name, Totals, Writer};
 use highwater_status::{DeviceStatus, Failure, Moment, Status, build};
@@ -120,6 +121,10 @@ impl<'a> Sink<'a> {
             Some(totals) => self.file.write(&Event::Totals(totals)),
             None => Ok(()),
         }
+    }
+
+    pub fn write_evidence(&mut self, evidence: &Evidence) -> io::Result<()> {
+        self.file.write_evidence(evidence)
     }
 
     pub fn flush(&mut self) -> io::Result<()> {

@@ -3,15 +3,22 @@
 use super::schedule::Schedule;
 use super::selection::Selection;
 use super::sink::Sink;
+use crate::output::evidence_file::NewestEvidence;
 use highwater_runtime::Lock;
 use highwater_status::recording::{Device, Event};
 use highwater_status::{Status, build};
 use std::io;
+use std::mem::replace;
 use std::time::Duration;
+
+/// The evidence is large, so it is written only after the described steps, and at the end.
+const STEPS_BEFORE_EVIDENCE: u64 = 3;
 
 pub(super) struct Writer<'a> {
     pub selection: &'a Lock<Selection>,
     pub take_status: &'a dyn Fn() -> Status,
+    pub evidence: &'a NewestEvidence,
+    pub has_written_evidence: bool,
     pub sink: Sink<'a>,
     pub schedule: Schedule,
 }
@@ -26,6 +33,11 @@ impl Writer<'_> {
         if self.schedule.is_time_to_look(now)
             && let Some(status) = self.status()
         {
+            if status.steps >= STEPS_BEFORE_EVIDENCE
+                && !replace(&mut self.has_written_evidence, true)
+            {
+                self.sink.write_evidence(&self.evidence.get())?;
+            }
             let worst = (status.devices.first()).and_then(|main| main.worst.as_ref());
             let is_peak_due = |bytes| self.schedule.is_peak_due(now, bytes);
             if worst.map(|worst| worst.allocated).is_some_and(is_peak_due) {
@@ -60,6 +72,9 @@ impl Writer<'_> {
         }
         self.write_summary(&status)?;
         if let Some(exit) = status.exit.filter(|_| conclude.is_some()) {
+            // The process may die while the evidence is encoded.
+            self.sink.flush()?;
+            self.sink.write_evidence(&self.evidence.get())?;
             self.sink.write(&Event::End(exit), None)?;
         }
         self.sink.flush()
