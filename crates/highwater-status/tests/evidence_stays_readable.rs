@@ -113,7 +113,7 @@ fn what_a_later_release_adds_costs_only_its_own_part() {
     assert_eq!(read(&new_line).unwrap(), whole);
     for (old, new) in [
         (r#"{"read":"#, r#"{"hop":"#),
-        (r#""failed""#, r#""described""#),
+        (r#""failed""#, r#""sampled""#),
     ] {
         let evidence = read(&SAMPLE.replace(old, new)).unwrap();
         assert_eq!(evidence.devices[0].traces, whole.devices[0].traces[1..]);
