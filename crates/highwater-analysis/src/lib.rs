@@ -10,6 +10,7 @@
 //! | [`findings`] | a device's evidence | causes and cures |
 //! | [`summary`] | a device's status | the moments, tables and endings that a reader is shown |
 //! | [`run`] | a folder's or a recording's contents | all of these for one run |
+//! | [`fit`] | runs at a few small sizes | the peak at any size, and the largest size that fits |
 //! | [`ranks`] | the trainers of a directory | its launches, their worst ranks, and how ranks differ |
 //! | [`words`] | figures | the names and sentences that all outputs share |
 //!
@@ -19,6 +20,7 @@
 
 mod alike;
 pub mod findings;
+pub mod fit;
 #[allow(missing_docs, reason = "many fields need no more than their names")]
 pub mod fold;
 mod growth;

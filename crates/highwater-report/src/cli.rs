@@ -2,6 +2,7 @@
 
 mod check;
 mod diff;
+mod fit;
 mod html;
 mod input;
 mod load;
@@ -115,6 +116,8 @@ enum Command {
         #[arg(long)]
         device: Option<DeviceId>,
     },
+    /// Run a command for a few steps at small sizes, and tell the largest size that fits
+    Fit(fit::Request),
 }
 
 #[derive(Args)]
@@ -224,6 +227,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             output::print(|out| verdict.write(out))?;
             is_over = verdict.is_over();
         }
+        Command::Fit(request) => return fit::execute(&request),
     }
     Ok(if is_over {
         OVER.into()

@@ -32,6 +32,10 @@ pub(crate) const LAST_STATE_FILE: &str = "last.bin";
 pub(crate) const EVIDENCE_FILE: &str = "evidence.jsonl";
 const MAX_LOCK_BYTES: u64 = 64;
 
+/// The variable by which `highwater-report fit` gives a trial run a status directory of its own.
+#[doc(hidden)]
+pub const FIT_VARIABLE: &str = "HIGHWATER_FIT_DIR";
+
 /// Where trainers publish by default: in the first if it exists, else in the second.
 pub fn default_roots() -> Vec<PathBuf> {
     vec!["/run/highwater".into(), "/dev/shm/highwater".into()]

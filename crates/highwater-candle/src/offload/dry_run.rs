@@ -1,7 +1,6 @@
 //! A forward and a backward pass with only the running scope's weights on the device.
 
 mod answer;
-mod curve;
 mod fit;
 mod measured;
 mod periods;

@@ -20,6 +20,8 @@ pub(crate) struct Settings {
     pub stacks: Stacks,
     pub blocks_disabled: bool,
     pub disabled: bool,
+    /// Set if `highwater-report fit` has started the trainer, and waits for its folder there.
+    fit_dir: Option<PathBuf>,
     /// What was wrong with the environment, to be said once the tracker exists.
     pub complaints: Vec<String>,
 }
@@ -47,6 +49,7 @@ impl Settings {
             stacks: stacks(&mut environment),
             blocks_disabled: environment.switch("HIGHWATER_BLOCKS_DISABLED"),
             disabled: environment.switch("HIGHWATER_DISABLED"),
+            fit_dir: environment.path(directory::FIT_VARIABLE),
             complaints: environment.complaints,
         }
     }
@@ -64,6 +67,11 @@ impl Settings {
 
     /// Settles what depends on several settings, once the builder has had its say.
     pub fn settle(&mut self) {
+        // A trial must leave the user's folders and recordings alone, whatever the program sets.
+        if let Some(directory) = self.fit_dir.take() {
+            (self.status_dir, self.record) = (directory, None);
+            (self.observation_period, self.disabled) = (1, false);
+        }
         let identity = &mut self.identity;
         identity.trainer = folder::new_trainer_id();
         identity.started_at = unix_now();

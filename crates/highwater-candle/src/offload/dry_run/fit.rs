@@ -1,9 +1,9 @@
 //! From a dry run's measurements to the peak at any batch size, and the largest batch that fits.
 
-use super::curve::Curve;
 use super::measured::{Measured, ModelSize, Pass, PlainSource};
 use super::settings::Training;
 use highwater::{DeviceId, Profile};
+use highwater_analysis::{fit::Curve, plan};
 use highwater_chunk::Placement;
 
 /// The percentage of the capacity that can be filled. The rest goes to gaps between blocks.
@@ -12,7 +12,6 @@ pub(super) const USABLE: u64 = 97;
 pub(super) const USABLE_WITH_EVICTION: u64 = 95;
 /// The percentage that `Placement::Auto` fills.
 pub(super) const USABLE_UNDER_AUTO: u64 = 90;
-const LARGEST_PREDICTED: usize = 1 << 30;
 
 /// What fits on a device. [`DryRun::fit`](crate::DryRun::fit) makes it, and has an example.
 ///
@@ -60,7 +59,7 @@ impl Fit {
     /// [accumulation](crate::DryRun::accumulates), `batch` is the size of one pass's batch.
     pub fn peak_bytes(&self, batch: usize) -> u64 {
         let (model, training, plain) = (self.model, self.training, &self.plain);
-        let at = |curve: &Curve, more: u64| curve.at(batch).saturating_add(more);
+        let at = |curve: &Curve, more: u64| curve.at(batch as u64).saturating_add(more);
         let temporaries = training.optimizer.temporaries() * model.largest;
         let update = match training.frees_graph || training.accumulates {
             true => at(&plain.inputs, model.trained + temporaries),
@@ -82,7 +81,8 @@ impl Fit {
     /// Its optimizer is always AdamW.
     pub(super) fn offloaded_peak_bytes(&self, batch: usize, placement: Placement) -> u64 {
         let chunks = &self.model.chunks;
-        let update = (self.offloaded.after_backward.at(batch)).saturating_add(chunks.update());
+        let update =
+            (self.offloaded.after_backward.at(batch as u64)).saturating_add(chunks.update());
         let all = self.model.frozen + 4 * self.model.trained;
         let stored = match (self.model.device, placement) {
             // Without a GPU, an evicted chunk stays in the same memory.
@@ -123,13 +123,5 @@ impl Fit {
 }
 
 fn largest(fits: impl Fn(usize) -> bool) -> usize {
-    let (mut fitting, mut too_large) = (0, LARGEST_PREDICTED + 1);
-    while too_large - fitting > 1 {
-        let middle = fitting + (too_large - fitting) / 2;
-        match fits(middle) {
-            true => fitting = middle,
-            false => too_large = middle,
-        }
-    }
-    fitting
+    plan::largest(|size| fits(size as usize)) as usize
 }

@@ -3,6 +3,7 @@
 use crate::offload::training::Sizes;
 use candle_core::DType;
 use highwater::{DeviceId, Profile};
+use highwater_analysis::fit::Curve;
 
 /// The sizes of a model's weights, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +27,34 @@ pub(super) struct Pass<T = u64> {
     pub(super) after_forward: T,
     /// What is allocated after the backward pass, while the loss and its result are alive.
     pub(super) after_backward: T,
+}
+
+impl Pass<Curve> {
+    /// Fits each figure of these passes, which have the same periods.
+    pub(super) fn fit(passes: &[(usize, &Pass)]) -> Self {
+        let points = |pick: &dyn Fn(&Pass) -> u64| {
+            Vec::from_iter(passes.iter().map(|&(size, pass)| (size as u64, pick(pass))))
+        };
+        let has_square = Curve::of_sum(points(&|pass| pass.after_forward)).has_square();
+        let curve = |pick: &dyn Fn(&Pass) -> u64| Curve::of_peak(points(pick), has_square);
+        let periods = 0..passes.first().map_or(0, |(_, pass)| pass.periods.len());
+        Self {
+            periods: periods.map(|i| curve(&|pass| pass.periods[i])).collect(),
+            inputs: curve(&|pass| pass.inputs),
+            after_forward: curve(&|pass| pass.after_forward),
+            after_backward: curve(&|pass| pass.after_backward),
+        }
+    }
+
+    /// The highest period's bytes at a size.
+    pub(super) fn peak(&self, size: usize) -> u64 {
+        let peaks = self.periods.iter().map(|curve| curve.at(size as u64));
+        peaks.max().unwrap_or(0)
+    }
+
+    pub(super) fn is_quadratic(&self) -> bool {
+        self.periods.iter().any(Curve::is_quadratic)
+    }
 }
 
 /// The results for one batch size.

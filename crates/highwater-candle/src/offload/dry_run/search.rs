@@ -1,11 +1,11 @@
 //! Chooses the sizes that a dry run measures. It doubles the size until it knows how memory grows.
 
-use super::curve::Curve;
 use super::fit::Fit;
 use super::measured::{Measured, ModelSize, PlainSource};
 use super::settings::Settings;
 use candle_core::{Error, Result, bail};
 use highwater::adapter::uncounted;
+use highwater_analysis::fit::Curve;
 use highwater_chunk::Placement;
 
 /// The smallest size at which the search may end. It takes three sizes above 1 to see a bend.

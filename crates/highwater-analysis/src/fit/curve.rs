@@ -1,15 +1,14 @@
 //! Bytes as a function of the size of a batch: a line or a parabola through measured points.
 
-use super::measured::Pass;
-
 /// A square term counts if it makes at least this share of the last point's bytes.
 const LEAST_SQUARE_SHARE: f64 = 0.002;
 
 /// A size, and the bytes at that size.
 type Point = (f64, f64);
 
+/// The bytes at one point of a step, for any size.
 #[derive(Clone, Debug)]
-pub(super) struct Curve {
+pub struct Curve {
     /// At least two points, in rising order of size.
     points: Vec<Point>,
     is_quadratic: bool,
@@ -38,31 +37,47 @@ fn extend(points: &[Point], is_quadratic: bool, size: f64) -> f64 {
 }
 
 impl Curve {
-    /// With one point, all of its bytes are taken to grow with the size.
-    fn line(points: impl Iterator<Item = (usize, u64)>) -> Self {
-        let mut points: Vec<Point> = points.map(|(x, y)| (x as f64, y as f64)).collect();
-        if points.len() == 1 {
+    /// The curve of a sum of tensors, in which any bend is a real square. `points` are sizes with
+    /// their bytes, and the sizes rise. With one point, all of its bytes are taken to grow.
+    pub fn of_sum(points: impl IntoIterator<Item = (u64, u64)>) -> Self {
+        let points = points.into_iter().map(|(x, y)| (x as f64, y as f64));
+        let mut points: Vec<Point> = points.collect();
+        while points.len() < 2 {
             points.insert(0, (0.0, 0.0));
         }
         Self {
             points,
-            is_quadratic: false,
+            is_quadratic: true,
         }
     }
 
+    /// The curve of the highest of several sums. It is a parabola only if it bends steadily, or if
+    /// some sum of the same step is known to [have a square](Self::has_square).
+    pub fn of_peak(points: impl IntoIterator<Item = (u64, u64)>, has_square: bool) -> Self {
+        let mut curve = Self::of_sum(points);
+        curve.is_quadratic = has_square || curve.bends_steadily();
+        curve
+    }
+
     /// The bytes at a size. Among the measured sizes, it follows the nearest points.
-    pub(super) fn at(&self, size: usize) -> u64 {
+    pub fn at(&self, size: u64) -> u64 {
         let smaller = self.points.partition_point(|point| point.0 < size as f64);
         let nearest = &self.points[..(smaller + 1).clamp(2, self.points.len())];
         extend(nearest, self.is_quadratic, size as f64) as u64
     }
 
-    pub(super) fn is_quadratic(&self) -> bool {
+    /// Whether it is extended as a parabola.
+    pub fn is_quadratic(&self) -> bool {
         self.is_quadratic
     }
 
+    /// Whether its last three points bend by more than noise does.
+    pub fn has_square(&self) -> bool {
+        self.square_share() > LEAST_SQUARE_SHARE
+    }
+
     /// The bytes that were added between the last two sizes.
-    pub(super) fn last_growth(&self) -> u64 {
+    pub fn last_growth(&self) -> u64 {
         match self.points[..] {
             [.., before, last] => (last.1 - before.1) as u64,
             _ => 0,
@@ -70,14 +85,14 @@ impl Curve {
     }
 
     /// The share of the last point's bytes that grows with the square of the size.
-    pub(super) fn square_share(&self) -> f64 {
+    pub fn square_share(&self) -> f64 {
         let (size, bytes) = self.points[self.points.len() - 1];
         square_coefficient(&self.points) * size * size / bytes.max(1.0)
     }
 
     /// By what share the last point exceeds the parabola through the three before it. A size of 1
     /// can skip copies that all others need, so this is `None` until there are four more points.
-    pub(super) fn excess_over_parabola(&self) -> Option<f64> {
+    pub fn excess_over_parabola(&self) -> Option<f64> {
         let [_, .., a, b, c, last] = self.points[..] else {
             return None;
         };
@@ -89,39 +104,6 @@ impl Curve {
     fn bends_steadily(&self) -> bool {
         let before = square_coefficient(&self.points[..self.points.len() - 1]);
         let change = square_coefficient(&self.points) / before - 1.0;
-        self.square_share() > LEAST_SQUARE_SHARE && change.abs() < 0.1
-    }
-}
-
-impl Pass<Curve> {
-    /// Fits each figure of these passes, which have the same periods.
-    pub(super) fn fit(passes: &[(usize, &Pass)]) -> Self {
-        let line = |pick: &dyn Fn(&Pass) -> u64| {
-            Curve::line(passes.iter().map(|&(size, pass)| (size, pick(pass))))
-        };
-        // The graph is a plain sum of tensors, so any bend in its size is a real square.
-        let has_square = line(&|pass| pass.after_forward).square_share() > LEAST_SQUARE_SHARE;
-        let curve = |pick: &dyn Fn(&Pass) -> u64| {
-            let mut curve = line(pick);
-            curve.is_quadratic = has_square || curve.bends_steadily();
-            curve
-        };
-        let periods = 0..passes.first().map_or(0, |(_, pass)| pass.periods.len());
-        Self {
-            periods: periods.map(|i| curve(&|pass| pass.periods[i])).collect(),
-            inputs: curve(&|pass| pass.inputs),
-            after_forward: curve(&|pass| pass.after_forward),
-            after_backward: curve(&|pass| pass.after_backward),
-        }
-    }
-
-    /// The highest period's bytes at a size.
-    pub(super) fn peak(&self, size: usize) -> u64 {
-        let peaks = self.periods.iter().map(|curve| curve.at(size));
-        peaks.max().unwrap_or(0)
-    }
-
-    pub(super) fn is_quadratic(&self) -> bool {
-        self.periods.iter().any(Curve::is_quadratic)
+        self.has_square() && change.abs() < 0.1
     }
 }

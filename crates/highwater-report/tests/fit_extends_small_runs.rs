@@ -1,0 +1,189 @@
+//! `fit` runs real trainers, whose vectors of known size are the truth.
+
+use highwater::probe::CountingAllocator;
+use highwater::{Phase, Tracker, phase, step};
+use serde_json::Value;
+use std::hint::black_box;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+use std::time::Duration;
+use tempfile::TempDir;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator::new();
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+const SIZE: &str = "FIT_TEST_SIZE";
+
+type Done = Result<(), String>;
+
+/// It is counted exactly, and never touched.
+fn memory(bytes: usize) -> Vec<u8> {
+    black_box(Vec::with_capacity(bytes))
+}
+
+fn temporary(bytes: usize) -> Done {
+    memory(bytes);
+    Ok(())
+}
+
+/// A `fit` of `job`, which runs in copies of this process that run only the calling test.
+fn fit_command(flags: &str, job: impl FnOnce(usize) -> Done) -> Command {
+    if let Ok(size) = std::env::var(SIZE) {
+        let outcome = job(size.parse().unwrap());
+        std::process::exit(outcome.map_or(7, |()| 0));
+    }
+    let mut command = Command::new(env!("CARGO_BIN_EXE_highwater-report"));
+    (command.args(["fit", "--json"]).args(flags.split(' ')))
+        .args(["--", "env", &format!("{SIZE}={{}}")])
+        .arg(std::env::current_exe().unwrap())
+        .args([
+            "--nocapture",
+            "--exact",
+            std::thread::current().name().unwrap(),
+        ]);
+    command
+}
+
+fn said(output: &Output) -> String {
+    String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()
+}
+
+fn answer(command: &mut Command) -> Value {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", said(&output));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn train(steps: usize, work: impl Fn() -> Done) -> Done {
+    highwater::run(|| (0..steps).try_for_each(|_| step(&work)))
+}
+
+/// The answer must fit, and leave no more of the limit unused than the process's own memory takes.
+#[track_caller]
+fn assert_is_largest(answer: &Value, peak: impl Fn(usize) -> usize) {
+    let figure = |name: &str| answer[name].as_u64().unwrap() as usize;
+    let (largest, limit) = (figure("largest"), figure("limit_bytes"));
+    assert!(peak(largest) <= limit, "{answer:#}");
+    assert!(peak(largest + 1) > limit / 100 * 99, "{answer:#}");
+}
+
+/// With no scopes, as in a compiled model, the backward pass of a small batch peaks at its end.
+#[test]
+fn a_peak_that_small_sizes_hide_behind_the_gradients_and_the_optimizer_is_found() {
+    let job = |size: usize| {
+        train(3, || {
+            let activations = phase(Phase::Forward, || Ok::<_, String>(memory(size * 64 * KIB)))?;
+            let _gradients = phase(Phase::Backward, || {
+                drop((memory(size * 32 * KIB), activations));
+                Ok::<_, String>(memory(100 * MIB))
+            })?;
+            phase(Phase::Optimizer, || temporary(200 * MIB))
+        })
+    };
+    let answer = answer(&mut fit_command("--capacity 2GiB", job));
+    assert_is_largest(&answer, |size| size * 96 * KIB);
+    assert_eq!(answer["phase"], "backward");
+}
+
+#[test]
+fn a_length_grows_with_its_square() {
+    let peak = |length: usize| length * 16 * KIB + length * length * 8;
+    let job = |length: usize| train(3, || temporary(peak(length)));
+    let answer = answer(&mut fit_command("--capacity 80GiB --multiple-of 8", job));
+    let largest = answer["largest"].as_u64().unwrap();
+    assert_is_largest(&answer, peak);
+    assert!(largest.is_multiple_of(8) && answer["assumptions"].to_string().contains("square"));
+    let is_small = |run: &Value| run["size"].as_u64().unwrap() < largest / 4;
+    assert!(answer["runs"].as_array().unwrap().iter().all(is_small));
+}
+
+#[test]
+fn a_size_that_runs_out_against_the_curve_is_not_the_answer() {
+    let job = |size: usize| match size {
+        ..=11 => train(3, || temporary(size * MIB)),
+        _ => train(3, || Err("CUDA_ERROR_OUT_OF_MEMORY".into())),
+    };
+    assert_eq!(answer(&mut fit_command("--steps 2", job))["largest"], 11);
+}
+
+#[test]
+fn a_size_that_has_no_effect_is_an_error() {
+    let job = |_| train(3, || temporary(64 * MIB));
+    let output = fit_command("--capacity 1GiB", job).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(said(&output).contains("the same at every size"));
+}
+
+#[test]
+fn a_failure_is_passed_on_with_the_commands_output() {
+    let job = |size| {
+        eprintln!("no such data set for {size}");
+        Err(String::new())
+    };
+    let output = fit_command("--capacity 1GiB", job).output().unwrap();
+    assert_eq!(output.status.code(), Some(7));
+    assert!(said(&output).contains("no such data set for 2"));
+}
+
+/// Trains for ever, with a helper in a process group of its own, and with folders of its own choice.
+#[allow(clippy::zombie_processes, reason = "`fit` must stop the helper")]
+fn endless(size: usize) -> Done {
+    let helper = Command::new("sleep").arg("600").process_group(0).spawn();
+    let ids = format!("{} {}", std::process::id(), helper.unwrap().id());
+    std::fs::write("draft", ids).unwrap();
+    std::fs::rename("draft", "ids").unwrap();
+    let tracker = Tracker::builder().status_dir("status").record("run.jsonl");
+    tracker.build().run(|| {
+        loop {
+            step(|| temporary(size * MIB))?;
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    })
+}
+
+#[track_caller]
+fn assert_nothing_is_left(folder: &Path) {
+    for id in std::fs::read_to_string(folder.join("ids"))
+        .unwrap()
+        .split(' ')
+    {
+        assert!(!Path::new("/proc").join(id).exists(), "{id} lives");
+    }
+    let mut files: Vec<_> =
+        (folder.read_dir().unwrap().map(|it| it.unwrap().file_name())).collect();
+    files.sort();
+    assert_eq!(files, ["ids", "run.jsonl"]);
+    assert_eq!(std::fs::read(folder.join("run.jsonl")).unwrap(), b"mine");
+}
+
+fn folder_for(command: &mut Command) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("run.jsonl"), "mine").unwrap();
+    command.current_dir(&folder).env("TMPDIR", folder.path());
+    folder
+}
+
+#[test]
+fn an_endless_command_is_stopped_and_leaves_the_users_files_alone() {
+    let mut command = fit_command("--capacity 1GiB --at-most 4", endless);
+    let folder = folder_for(&mut command);
+    assert_eq!(answer(&mut command)["largest"], 4);
+    assert_nothing_is_left(folder.path());
+}
+
+#[test]
+fn an_interrupted_fit_stops_its_command() {
+    let mut command = fit_command("--steps 1000000", endless);
+    let folder = folder_for(&mut command);
+    let mut fit = command.stderr(Stdio::null()).spawn().unwrap();
+    while !folder.path().join("ids").exists() && fit.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let id = rustix::process::Pid::from_child(&fit);
+    rustix::process::kill_process(id, rustix::process::Signal::TERM).unwrap();
+    assert_eq!(fit.wait().unwrap().code(), Some(143));
+    assert_nothing_is_left(folder.path());
+}
