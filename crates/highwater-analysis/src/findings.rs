@@ -5,40 +5,54 @@
 
 mod activations;
 mod cache;
+mod checkpointing_off;
+mod gradient_copies;
 mod graph_kept;
 mod large_block;
 mod leak;
+mod logits;
 mod neighbour;
 mod no_gradient;
 mod optimizer_temporaries;
 mod other_memory;
 mod outlier_step;
 mod outside_allocator;
+mod promise;
+mod results_kept;
 mod run;
+mod running_out;
 mod untracked_weights;
 mod unused_gradients;
 
 use crate::growth::STEADY_RISES;
+use crate::plan::Plan;
 use crate::words::text::count;
 use highwater_status::evidence::{DeviceEvidence, Evidence};
 use highwater_status::other_memory::Memory;
-use highwater_status::{Finding, FindingKind, Level};
+use highwater_status::{Finding, FindingKind, Level, Phase};
+use promise::Verdict;
 use run::Run;
 use std::cmp::Reverse;
 
-const RULES: [fn(&Run<'_>) -> Option<Finding>; 12] = [
+const RULES: [fn(&Run<'_>) -> Option<Finding>; 6] = [
     neighbour::find,
     outside_allocator::find,
     cache::find,
     outlier_step::find,
-    graph_kept::in_optimizer,
-    graph_kept::in_evaluation,
-    unused_gradients::find,
-    optimizer_temporaries::find,
     untracked_weights::find,
+    no_gradient::find,
+];
+
+const RULES_WITH_REPLAY: [fn(&Run<'_>) -> Option<Verdict>; 9] = [
+    graph_kept::after_backward,
+    graph_kept::without_backward,
+    results_kept::find,
+    checkpointing_off::find,
+    unused_gradients::find,
+    gradient_copies::find,
+    optimizer_temporaries::find,
     activations::find,
     large_block::find,
-    no_gradient::find,
 ];
 
 /// A run of fewer steps can have no outlier.
@@ -68,29 +82,51 @@ pub fn find(evidence: &Evidence, device: &DeviceEvidence) -> (Vec<Finding>, Vec<
             count(device.blocks_omitted, "block")
         ));
     }
-    let mut others: Vec<Finding> = RULES.iter().filter_map(|rule| rule(&run)).collect();
-    // A block that has leaked needs the leak's cure, and no other.
-    let has_leaked = |block: &Finding| {
-        let is_same_place =
-            |leak: &Finding| (leak.phase, &leak.source) == (block.phase, &block.source);
-        block.kind == FindingKind::LargeBlock
-            && block.source.is_some()
-            && findings.iter().any(is_same_place)
-    };
-    others.retain(|finding| !has_leaked(finding));
-    let leaks_outside = findings.iter().any(|it| it.memory == Some(Memory::Outside));
-    others.retain(|finding| !(leaks_outside && finding.kind == FindingKind::OutsideAllocator));
-    if leaks_outside && run.out_of_memory().is_some() {
+    let plain = RULES.iter().filter_map(|rule| rule(&run));
+    let mut verdicts: Vec<_> = findings
+        .into_iter()
+        .chain(plain)
+        .map(Verdict::from)
+        .collect();
+    verdicts.extend(RULES_WITH_REPLAY.iter().filter_map(|rule| rule(&run)));
+    (verdicts.iter_mut()).for_each(|it| it.finding.level = it.finding.level());
+    let all: Vec<_> = verdicts.iter().map(|it| it.finding.clone()).collect();
+    verdicts.retain(|it| !all.iter().any(|cause| explains(&run, cause, &it.finding)));
+    verdicts.sort_by_key(|Verdict { finding, .. }| {
+        let worth = finding.saving.filter(|_| finding.level == Level::Option);
+        (finding.level, Reverse(worth), Reverse(finding.bytes))
+    });
+    running_out::lead_with_cause(&run, &mut verdicts);
+    (verdicts.into_iter().map(|it| it.finding).collect(), notes)
+}
+
+/// Whether `other` only tells of the memory that `cause` accounts for, and would go with its cure.
+fn explains(run: &Run<'_>, cause: &Finding, other: &Finding) -> bool {
+    use FindingKind::*;
+    let is_larger = cause.bytes >= other.bytes / 2;
+    match (cause.kind, other.kind) {
+        (Leak, OutsideAllocator) => cause.memory == Some(Memory::Outside),
         // That leak has filled the card, so neither the request nor the cache is at fault.
-        others.retain(|it| !matches!(it.kind, FindingKind::Cache | FindingKind::LargeBlock));
+        (Leak, Cache | LargeBlock) if cause.memory == Some(Memory::Outside) => {
+            run.out_of_memory().is_some()
+        }
+        (Leak, LargeBlock) => {
+            other.source.is_some() && (cause.phase, &cause.source) == (other.phase, &other.source)
+        }
+        (Leak, GraphKept | ResultsKept) => is_larger && cause.phase == other.phase,
+        (GraphKept, ResultsKept) => is_larger && cause.phase == Some(Phase::Eval),
+        (GraphKept, GraphKept | Activations | OutlierStep) => {
+            is_larger && (cause.level, other.level) == (Level::Fault, Level::Option)
+        }
+        (ResultsKept, LargeBlock) | (CheckpointingOff, Activations) => true,
+        _ => false,
     }
-    findings.append(&mut others);
-    (findings.iter_mut()).for_each(|finding| finding.level = finding.level());
-    findings.sort_by_key(|finding| (finding.level, Reverse(finding.bytes)));
-    // Something has made such a job run out, if only its largest need.
-    let cause = (findings.iter_mut()).find(|it| it.kind != FindingKind::NoGradient);
-    if let Some(cause) = cause.filter(|_| run.fatal_failure().is_some()) {
-        cause.level = Level::Fault;
+}
+
+/// The run's batch size, and the largest that would fit on its device.
+pub fn batch_sizes(evidence: &Evidence, device: &DeviceEvidence) -> (Option<u64>, Option<u64>) {
+    match Plan::of(evidence, device, None) {
+        Ok(plan) => (plan.replay.batch().ok(), plan.largest_batch(&[]).ok()),
+        Err(_) => (None, None),
     }
-    (findings, notes)
 }

@@ -17,7 +17,7 @@ pub use lives::{Life, Lives, NEVER, Span, Time};
 pub use repeated::RepeatedBlock;
 
 use highwater_status::evidence::{DeviceEvidence, Evidence, TraceKind};
-use highwater_status::facts::{Checkpointing, Facts, Parallelism};
+use highwater_status::facts::{Checkpointing, Facts, Optimizer, Parallelism, Update};
 use highwater_status::measurements::Framework;
 use highwater_status::{Origin, Phase};
 use lives::Curve;
@@ -268,6 +268,9 @@ impl<'a> Replay<'a> {
             }
             Change::Checkpoint { .. } | Change::Optimizer(OptimizerChange::Sgd) => return Ok(()),
             _ if framework != Framework::PyTorch => "this change can be replayed only for PyTorch",
+            Change::Optimizer(OptimizerChange::Fused) if !facts.optimizers.iter().any(can_fuse) => {
+                "the optimizer is fused already, or has no fused form"
+            }
             Change::Precision(_) if !is_float32 => "the weights aren't float32",
             Change::Precision(Precision::Autocast) if facts.autocast.is_some() => {
                 "the loop already runs under autocast"
@@ -328,6 +331,11 @@ fn value_bytes(dtype: Option<&str>) -> f64 {
         Some("f64") => 8.0,
         _ => 4.0,
     }
+}
+
+fn can_fuse(optimizer: &Optimizer) -> bool {
+    ["Adam", "AdamW", "SGD", "Adagrad"].contains(&&*optimizer.name)
+        && optimizer.update != Some(Update::Fused)
 }
 
 /// The batch size that `changes` ask for.

@@ -52,6 +52,10 @@ pub struct Summary {
     pub device: Option<Device>,
     /// The run's worst moment.
     pub peak: Option<Moment>,
+    /// The batch size of one training pass.
+    pub batch: Option<u64>,
+    /// The largest batch that would fit on the device.
+    pub largest_batch: Option<u64>,
     /// The faults come first.
     pub findings: Vec<Finding>,
     /// The stretch of `peak`. If the file has no rows for that, the latest step.
@@ -171,6 +175,14 @@ impl Summary {
             percent(used, capacity),
             bytes(capacity)
         ))
+    }
+
+    /// `The batch is 8, and about 100 would fit on this GPU.` A job that ran out has a fault for that.
+    pub fn batch_sentence(&self) -> Option<String> {
+        let (batch, largest) = (self.batch?, self.largest_batch?);
+        let device = if self.is_on_gpu() { "GPU" } else { "host" };
+        let text = format!("The batch is {batch}, and about {largest} would fit on this {device}.");
+        (largest >= batch).then_some(text)
     }
 
     pub fn is_on_gpu(&self) -> bool {

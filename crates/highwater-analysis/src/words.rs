@@ -1,5 +1,6 @@
 //! The wording that the trainer, the reports and the dashboards share.
 
+pub(crate) mod advice;
 pub mod changes;
 pub(crate) mod cures;
 pub mod names;

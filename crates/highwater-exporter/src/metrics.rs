@@ -113,6 +113,8 @@ metrics! {
 
     FINDING = "finding_bytes", Device [kind, scope, phase]
         "The bytes that a finding accounts for. For a leak, all that has leaked so far.";
+    LARGEST_BATCH = "largest_batch", Device []
+        "The largest batch that would fit on the device, by a replay of the run's steps.";
     FAULT = "fault_bytes", Device [kind]
         "The bytes that the faults of one kind account for. Absent while there is none.";
 

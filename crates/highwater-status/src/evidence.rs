@@ -130,3 +130,10 @@ impl DeviceEvidence {
         self.traces.iter().find(|trace| trace.kind == kind)
     }
 }
+
+/// Spells a tensor as `f32 [8, 512]`.
+impl std::fmt::Display for Tensor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {:?}", self.dtype, self.shape)
+    }
+}

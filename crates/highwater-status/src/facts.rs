@@ -24,8 +24,6 @@ named_enum! {
     Checkpointing {
         /// They are.
         On = "on",
-        /// The model is set to checkpoint, but its eval mode turns that off.
-        OffInEvalMode = "off_in_eval_mode",
         /// They aren't.
         #[default]
         #[serde(other)]
@@ -74,6 +72,12 @@ named_enum! {
         NewOptimizer = "new_optimizer",
         /// The model's forward pass in evaluation.
         Evaluate = "evaluate",
+        /// A forward pass that builds a graph, which no backward pass uses.
+        UnusedGraph = "unused_graph",
+        /// A backward pass that is told to keep its graph.
+        RetainGraph = "retain_graph",
+        /// The call that put the module of [`Facts::skips_checkpointing`] into eval mode.
+        EvalMode = "eval_mode",
         /// A call from a later release.
         #[default]
         #[serde(other)]
@@ -96,6 +100,15 @@ records! {
         /// Whether layers are checkpointed.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub checkpointing: Option<Checkpointing>,
+        /// The model's own method that turns checkpointing on, if it has one.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub checkpoint_method: Option<String>,
+        /// The path of a module that is set to checkpoint, but trains in eval mode.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub skips_checkpointing: Option<String>,
+        /// The weights that get a gradient, though no optimizer holds them.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub untrained: Vec<Untrained>,
         /// The optimizers.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub optimizers: Vec<Optimizer>,
@@ -118,6 +131,16 @@ records! {
         /// Where the user's code makes each call, as `path:line`.
         #[serde(skip_serializing_if = "BTreeMap::is_empty")]
         pub calls: BTreeMap<Call, String>,
+    }
+
+    /// Weights of one size, in layers whose paths differ only in their numbers.
+    pub struct Untrained {
+        /// The layers' paths, with `*` for each number.
+        pub layer: String,
+        /// The size of one weight.
+        pub bytes: u64,
+        /// How many they are.
+        pub count: u64,
     }
 
     /// One optimizer.

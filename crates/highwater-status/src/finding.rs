@@ -10,15 +10,21 @@ named_enum! {
     FindingKind {
         /// Blocks outlive their step, and their sum keeps rising.
         Leak = "leak",
-        /// The forward pass's blocks are alive in the optimizer, or pile up in evaluation.
+        /// A graph outlives the last backward pass of its step, or no backward pass uses it.
         GraphKept = "graph_kept",
+        /// An evaluation gathers the outputs of its batches.
+        ResultsKept = "results_kept",
+        /// A model is set to checkpoint, but its eval mode turns that off.
+        CheckpointingOff = "checkpointing_off",
         /// The forward pass's blocks make most of the peak.
         Activations = "activations",
         /// The optimizer's own blocks make the peak.
         OptimizerTemporaries = "optimizer_temporaries",
         /// The backward pass leaves blocks that are no trained weight's gradient.
         UnusedGradients = "unused_gradients",
-        /// One block is a tenth of the peak or more.
+        /// DDP's buckets hold a second copy of the gradients.
+        GradientCopies = "gradient_copies",
+        /// One block is a tenth of the peak or more, or the copies of the logits are a fifth.
         LargeBlock = "large_block",
         /// One step peaks far above the usual.
         OutlierStep = "outlier_step",
@@ -26,6 +32,10 @@ named_enum! {
         UntrackedWeights = "untracked_weights",
         /// The optimizer holds weights that get no gradient.
         NoGradient = "no_gradient",
+        /// The job ran out because its batch is too large.
+        Batch = "batch",
+        /// The job ran out because its weights, gradients and optimizer state are too large.
+        ModelData = "model_data",
         /// At a refusal, the allocator's cache held the room that was needed.
         Cache = "cache",
         /// At a refusal, another process held the room that was needed.

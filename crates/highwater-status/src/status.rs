@@ -175,6 +175,12 @@ records! {
         /// The present moment with the rows so far, while no step has finished or a step has been
         /// open for about a second. It tells what the trainer was doing if it is killed.
         pub in_progress: Option<Moment>,
+        /// The batch size of one training pass, if the replay can tell.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub batch: Option<u64>,
+        /// The largest batch that would fit on this device. It is 0 if none would.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub largest_batch: Option<u64>,
         /// What the trainer has worked out about this device's memory. The faults come first.
         pub findings: Vec<Finding>,
         /// Sentences for the reader that accuse nothing: that growth has levelled off, or how to

@@ -1,8 +1,11 @@
 //! `activations`: the forward pass's blocks make most of the peak.
 
+use super::promise::Verdict;
 use super::run::{FLOOR, Run, scope_source, total};
 use crate::alike;
+use crate::replay::Change;
 use highwater_status::evidence::Event;
+use highwater_status::facts::{Call, Checkpointing};
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Moment, Origin, Phase, ScopeRow, build};
 use std::cmp::Reverse;
@@ -21,7 +24,7 @@ struct Layers<'a> {
     bytes: u64,
 }
 
-pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
+pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
     // In the optimizer, activations are a graph that was kept.
     let moment = (run.moment()).filter(|moment| moment.location.phase != Phase::Optimizer)?;
     let bytes = moment.origins?[Origin::Forward];
@@ -45,15 +48,61 @@ pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
     if !named.is_empty() && groups.iter().any(|layers| !layers.name.is_empty()) {
         text += &format!(" The most {verb} by {}.", named.join(", "));
     }
-    Some(build!(Finding {
+    let finding = build!(Finding {
         kind: FindingKind::Activations,
         bytes,
         phase: Some(Phase::Forward),
         scope: largest.map(|largest| largest.name.clone()),
         source: largest.and_then(|largest| scope_source(moment, largest.first_path)),
         text,
-        cure: run.cures().activations.to_owned(),
-    }))
+    });
+    cure(run, finding)
+}
+
+/// Checkpointing leaves the training as it is, so it comes before a smaller batch.
+fn cure(run: &Run<'_>, mut finding: Finding) -> Option<Verdict> {
+    let replay = run.replay();
+    let attempt = |changes: &[Change<'_>]| {
+        let mut finding = finding.clone();
+        finding.cure = run.how_to(&changes[0])?;
+        run.promise(finding, changes)
+    };
+    if let Some(block) = replay.and_then(|it| it.repeated_block())
+        && let Some(mut verdict) = attempt(&[Change::Checkpoint {
+            pattern: block.pattern,
+            count: None,
+        }])
+    {
+        let call = run
+            .evidence
+            .scopes
+            .get(block.first as usize)
+            .and_then(|it| it.source);
+        let call = call
+            .and_then(|it| run.evidence.sources.get(it as usize))
+            .cloned();
+        verdict.finding.source = call
+            .or(verdict.finding.source)
+            .or(run.line_of(Call::Forward));
+        return Some(verdict);
+    }
+    match replay.map(|it| it.batch()) {
+        Some(Ok(2..)) => {
+            let half = Change::Batch(replay?.batch().ok()?.div_ceil(2));
+            attempt(&[half, Change::Edit(&run.accumulation())])
+        }
+        Some(Ok(_)) => None,
+        _ if !run.is_training() && run.fatal_failure().is_none() && run.is_libtorch() => None,
+        // Nothing tells what grows with the batch, so this cure gets no figure.
+        _ => {
+            finding.cure = run.advice().split_batch.to_owned();
+            let is_off = run.measured.facts.checkpointing == Some(Checkpointing::Off);
+            if let Some(recompute) = run.advice().recompute.filter(|_| is_off) {
+                finding.cure += &format!(" {recompute}");
+            }
+            Some(finding.into())
+        }
+    }
 }
 
 /// The forward pass's blocks that are alive at the moment, by the scope that allocated them.

@@ -24,7 +24,7 @@ pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
                 size(requested),
                 size(cached)
             ),
-            cure: run.cures().cache.to_owned(),
+            cure: run.advice().cache.to_owned(),
         })
     })
 }

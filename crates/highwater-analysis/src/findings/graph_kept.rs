@@ -1,74 +1,220 @@
-//! `graph_kept`: the forward pass's blocks are alive in the optimizer, or pile up in evaluation.
+//! `graph_kept`: a graph outlives the last backward pass of its step, or no backward pass uses it.
 
 use super::leak;
-use super::run::{FLOOR, Run};
+use super::promise::Verdict;
+use super::run::{FLOOR, Run, bytes_of};
+use crate::replay::{Change, Life, Lives, NEVER, Span, Time};
+use highwater_status::facts::Call;
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Level, Origin, Phase, build};
+use std::collections::{HashMap, HashSet};
 
 /// Evaluation has piled up when it holds the blocks of so many forward passes. A larger batch has
 /// larger blocks, but no more of them.
 const PILED_PASSES: u64 = 3;
+/// Without a graph, a layer's input and its output are all that a pass holds.
+const HELD_WITHOUT_GRAPH: usize = 2;
 
-fn promise(run: &Run<'_>, cure: &str, saving: Option<u64>) -> String {
-    let peak = run.measured.peak;
-    match saving {
-        Some(saving) => format!("{cure} The peak would be {}.", size(peak - saving)),
-        None if run.fatal_failure().is_some() => cure.to_owned(),
-        None => format!("{cure} The run's peak lies in another phase, and would stay."),
-    }
+fn is_activation(life: &Life) -> bool {
+    life.kind.is_none() && matches!(life.phase, Phase::Forward | Phase::Eval)
 }
 
-pub(super) fn in_optimizer(run: &Run<'_>) -> Option<Finding> {
-    let kept = run.kept_through_optimizer(Origin::Forward)?;
+/// The step's last backward pass, and a test for the activations that stay through the update after
+/// it. A GAN's graph outlives only the first of its two updates.
+fn survivors(lives: &Lives) -> Option<(Span, impl Fn(&Life) -> bool + use<>)> {
+    let backward = *lives.phases(Phase::Backward).last()?;
+    let update = *lives
+        .phases(Phase::Optimizer)
+        .find(|it| it.start > backward.end)?;
+    let survives = move |it: &Life| {
+        let is_this_steps = (1..backward.start).contains(&it.born) && it.phase == Phase::Forward;
+        is_activation(it) && is_this_steps && it.freed >= update.end
+    };
+    Some((backward, survives))
+}
+
+pub(super) fn after_backward(run: &Run<'_>) -> Option<Verdict> {
+    let step = run.usual_step()?;
+    let (backward, survives) = survivors(step)?;
+    let kept = bytes_of(step, &survives);
+    let is_of_pass = |it: &Life| it.born > 0 && it.is_alive_at(backward.start);
+    let activations = bytes_of(step, |it| is_activation(it) && is_of_pass(it));
     // A growing cache is made anew in each forward pass. It is a leak, and no graph.
     let cached = leak::bytes_of_growing_caches(run, Phase::Forward);
     // The batch and the model's outputs usually stay, and are a small part of all activations.
-    let activations = run.phase(Phase::Forward)?.at_end[Origin::Forward];
-    if kept.saturating_sub(cached) <= activations.saturating_sub(cached) / 2 {
+    if kept.saturating_sub(cached) <= activations.saturating_sub(cached) / 2
+        || kept < run.floor_beside_workspaces(step.step == Some(0))
+    {
         return None;
     }
-    let saving = run.saving(|phase, visit| match phase {
-        Phase::Optimizer | Phase::Other => visit.at_peak[Origin::Forward],
-        _ => 0,
-    });
-    let peak = run.phase(Phase::Optimizer)?.peak;
-    Some(build!(Finding {
+    let retained_at = run.line_of(Call::RetainGraph);
+    let (level, call, cure) = match retained_at {
+        Some(_) => (
+            Level::Fault,
+            Call::RetainGraph,
+            run.advice().retain_no_graph,
+        ),
+        None => (Level::Option, Call::Backward, run.advice().free_graph),
+    };
+    let finding = build!(Finding {
         kind: FindingKind::GraphKept,
+        level,
         bytes: kept,
         phase: Some(Phase::Forward),
+        source: run.line_of(call),
         text: format!(
-            "{} of the forward pass's activations are still alive in the optimizer, which peaks at {}.",
+            "{} of the forward pass's {} still alive in the optimizer.",
             size(kept),
-            size(peak)
+            if level == Level::Fault {
+                "graph is"
+            } else {
+                "activations are"
+            }
         ),
-        cure: promise(run, run.cures().free_graph, saving),
-        saving,
-    }))
+        cure: cure.to_owned(),
+    });
+    let frees_on_the_way = run.is_libtorch();
+    let cure = |lives: &mut Lives| free_in_backward(lives, frees_on_the_way);
+    run.promise(finding, &[Change::Edit(&cure)])
 }
 
-pub(super) fn in_evaluation(run: &Run<'_>) -> Option<Finding> {
-    let (evaluation, forward) = (run.phase(Phase::Eval)?, run.phase(Phase::Forward)?);
-    let piled = evaluation.at_peak[Origin::Eval];
-    let (blocks, blocks_of_pass) = (evaluation.blocks, forward.blocks);
-    // Predictions that are collected are many blocks too, but small beside one pass's activations.
-    let least = FLOOR.max(forward.at_peak[Origin::Forward].saturating_mul(3) / 2);
-    let matters = piled >= least.max(evaluation.peak / 10);
-    if !matters || blocks_of_pass == 0 || blocks / PILED_PASSES < blocks_of_pass {
+/// Lets the backward pass free the survivors, when it leaves their scopes or else at its end.
+fn free_in_backward(lives: &mut Lives, frees_on_the_way: bool) {
+    let Some((backward, survives)) = survivors(lives) else {
+        return;
+    };
+    let spans = lives
+        .spans
+        .iter()
+        .filter(|it| it.scope.is_some() && frees_on_the_way);
+    let mut ends = HashMap::new();
+    for span in spans.filter(|it| (backward.start..backward.end).contains(&it.start)) {
+        // The loss lies in no scope, and comes first.
+        ends.entry(None).or_insert(span.start);
+        ends.insert(span.scope, span.end);
+    }
+    // The step before would have left none either.
+    let is_left_over = |it: &Life| it.born == 0 && it.freed != NEVER && it.phase == Phase::Forward;
+    lives
+        .lives
+        .retain(|it| !(is_activation(it) && is_left_over(it)));
+    for life in lives.lives.iter_mut().filter(|it| survives(it)) {
+        life.freed = ends.get(&life.scope).copied().unwrap_or(backward.end);
+    }
+}
+
+pub(super) fn without_backward(run: &Run<'_>) -> Option<Verdict> {
+    // An adapter that sees graphs names the call. Otherwise only their number tells of them.
+    let source = run.line_of(Call::UnusedGraph);
+    if source.is_none() && !evaluation_piles_up_graphs(run) {
         return None;
     }
-    let one_pass = piled / blocks * blocks_of_pass;
-    let saving = run.saving(|_, visit| visit.at_peak[Origin::Eval].saturating_sub(one_pass));
-    Some(build!(Finding {
+    let in_forward_too = source.is_some();
+    let stretches = run.replay()?.stretches().iter();
+    let graphs = stretches.filter_map(|lives| most_at_once(lives, &unused(lives, in_forward_too)));
+    let (bytes, phase) = graphs.max().filter(|it| it.0 >= FLOOR)?;
+    let passes = match (&source, phase) {
+        (Some(source), _) => format!("The model's calls at {source} build"),
+        (None, _) => "Evaluation builds".into(),
+    };
+    let finding = build!(Finding {
         kind: FindingKind::GraphKept,
         level: Level::Fault,
-        bytes: piled - one_pass,
-        phase: Some(Phase::Eval),
+        bytes,
+        phase: Some(phase),
         text: format!(
-            "Evaluation piles up {} in {blocks} blocks, where one forward pass keeps {blocks_of_pass}. \
-             Its batches stay alive until it ends.",
-            size(piled)
+            "{passes} graphs that no backward pass uses. Up to {} of them are alive at once.",
+            size(bytes)
         ),
-        cure: promise(run, run.cures().evaluate, saving),
-        saving,
-    }))
+        cure: run.advice().no_graph.to_owned(),
+        source,
+    });
+    let cure = |lives: &mut Lives| forget(lives, &unused(lives, in_forward_too));
+    run.promise(finding, &[Change::Edit(&cure)])
+}
+
+/// Frees these activations, which come oldest first, as a pass without a graph would.
+pub(super) fn forget(lives: &mut Lives, indices: &[usize]) {
+    for (&index, &later) in indices.iter().zip(indices.iter().skip(HELD_WITHOUT_GRAPH)) {
+        lives.lives[index].freed = lives.lives[index].freed.min(lives.lives[later].born);
+    }
+}
+
+/// Whether evaluation holds the blocks of several passes, from most of the layers that keep any.
+/// Results that it collects are many blocks too, but they are all alike.
+fn evaluation_piles_up_graphs(run: &Run<'_>) -> bool {
+    let layers = |lives: &Lives, phase, time| {
+        let alive = lives.lives.iter().filter(|it| it.is_alive_at(time));
+        let alive = alive.filter(|it| it.phase == phase && it.kind.is_none());
+        let places = alive.map(|it| (it.scope, it.scope.is_none().then_some(it.bytes as u64)));
+        places.collect::<HashSet<_>>().len()
+    };
+    let test = || {
+        let (evaluation, forward) = (run.phase(Phase::Eval)?, run.phase(Phase::Forward)?);
+        let step = run.usual_step()?;
+        let trained = layers(
+            step,
+            Phase::Forward,
+            step.phases(Phase::Backward).next()?.start,
+        );
+        let evaluated = run.replay()?.stretches().iter().filter_map(|lives| {
+            let last = lives.lives.iter().rfind(|it| it.origin == Origin::Eval)?;
+            Some(layers(lives, Phase::Eval, last.born))
+        });
+        Some(evaluation.blocks / PILED_PASSES >= forward.blocks && evaluated.max()? * 2 > trained)
+    };
+    test() == Some(true)
+}
+
+/// The indices of the activations that a graph keeps and no backward pass frees, oldest first.
+fn unused(lives: &Lives, in_forward_too: bool) -> Vec<usize> {
+    // A layer that has run forward more often than backward has had such a pass.
+    let mut surplus = HashMap::<u32, i64>::new();
+    for (scope, phase) in lives
+        .spans
+        .iter()
+        .filter_map(|it| Some((it.scope?, it.phase)))
+    {
+        *surplus.entry(scope).or_default() += match phase {
+            Phase::Forward => 1,
+            Phase::Backward => -1,
+            _ => 0,
+        };
+    }
+    let passes: Vec<_> = lives.phases(Phase::Backward).collect();
+    let is_unused = |life: &Life| {
+        let pass_before = |time: Time| passes.partition_point(|it| it.start < time).checked_sub(1);
+        let last_pass = pass_before(life.freed);
+        match life.scope {
+            _ if life.phase == Phase::Eval => true,
+            _ if !in_forward_too || last_pass.is_some_and(|it| life.freed < passes[it].end) => {
+                false
+            }
+            Some(scope) => surplus.get(&scope) > Some(&0),
+            None => last_pass == pass_before(life.born),
+        }
+    };
+    let all = &lives.lives;
+    // An operation's temporaries are gone before a few more blocks come.
+    let is_kept = |index: usize| {
+        let later = all
+            .get(index + HELD_WITHOUT_GRAPH)
+            .filter(|it| it.born >= all[index].born);
+        later.is_none_or(|it| it.born < all[index].freed)
+    };
+    let is_traced = |life: &Life| life.block.is_some() && life.origin != Origin::Setup;
+    (0..all.len())
+        .filter(|&it| is_activation(&all[it]) && is_traced(&all[it]))
+        .filter(|&it| is_unused(&all[it]) && is_kept(it))
+        .collect()
+}
+
+/// The most bytes that these lives have at once, and the phase of the largest.
+fn most_at_once(lives: &Lives, indices: &[usize]) -> Option<(u64, Phase)> {
+    let mut chosen = Lives::default();
+    chosen
+        .lives
+        .extend(indices.iter().map(|&it| lives.lives[it]));
+    let largest = chosen.lives.iter().max_by_key(|it| it.bytes as u64)?;
+    Some((chosen.peak_of(|_| true), largest.phase))
 }

@@ -1,13 +1,29 @@
 //! `large_block`: one block is a tenth of the peak or more.
 
+use super::logits;
+use super::promise::Verdict;
 use super::run::{Run, place, scope_of, scope_source};
+use crate::replay::Lives;
 use highwater_status::text::size;
 use highwater_status::{Block, Finding, FindingKind, Moment, Origin, build};
 
 /// A CPU's matrix library keeps a buffer of the size of a core's cache, which is no tensor.
 const LARGEST_CACHE: u64 = 3 << 20;
 
-pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
+pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
+    logits::find(run).or_else(|| {
+        let finding = largest(run)?;
+        let bytes = finding.bytes as f64;
+        let remove = |lives: &mut Lives| {
+            lives
+                .lives
+                .retain(|it| it.bytes != bytes || it.kind.is_some())
+        };
+        run.limit(finding, &remove)
+    })
+}
+
+fn largest(run: &Run<'_>) -> Option<Finding> {
     let moment = run.moment()?;
     let all = moment.allocated;
     let is_large = |block: &Block| block.bytes > LARGEST_CACHE && block.bytes >= all.div_ceil(10);
@@ -30,7 +46,7 @@ pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
                     "One block of {} was refused, at a place that is unknown.",
                     size(request.bytes)
                 ),
-                cure: run.cures().large_block.to_owned(),
+                cure: run.advice().large_block.to_owned(),
             }));
         }
         let remark = format!("It was refused, with {} in use.", size(all));
@@ -57,6 +73,11 @@ fn finding(run: &Run<'_>, moment: &Moment, block: &Block, remark: &str) -> Findi
         "outside steps",
         source.as_deref(),
     );
+    let room = run.room().filter(|_| run.fatal_failure().is_some());
+    let cure = match room.is_some_and(|room| block.bytes > room) {
+        true => format!("{} {}", run.advice().check_shape, run.advice().large_block),
+        false => run.advice().large_block.to_owned(),
+    };
     build!(Finding {
         kind: FindingKind::LargeBlock,
         bytes: block.bytes,
@@ -67,7 +88,7 @@ fn finding(run: &Run<'_>, moment: &Moment, block: &Block, remark: &str) -> Findi
             size(block.bytes),
             tensor.unwrap_or_default()
         ),
-        cure: run.cures().large_block.to_owned(),
+        cure,
         source,
     })
 }

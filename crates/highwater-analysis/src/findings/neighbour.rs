@@ -40,8 +40,8 @@ pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
         return None;
     }
     let (device, cure) = match run.is_on_gpu() {
-        true => ("GPU", run.cures().neighbour_on_gpu),
-        false => ("host", run.cures().neighbour),
+        true => ("GPU", run.advice().neighbour_on_gpu),
+        false => ("host", run.advice().neighbour),
     };
     let holder = match card.outside {
         Some(_) => "by other processes",

@@ -32,6 +32,6 @@ pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
             size(weights.bytes_without_gradient),
             weights.examples.join(", ")
         ),
-        cure: run.cures().no_gradient.to_owned(),
+        cure: run.advice().no_gradient.to_owned(),
     }))
 }

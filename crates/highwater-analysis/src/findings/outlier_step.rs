@@ -1,6 +1,8 @@
 //! `outlier_step`: one step peaks far above the usual.
 
+use super::promise::saving_sentence;
 use super::run::{FLOOR, Run, scope_of};
+use crate::plan::LEAST_SAVING_DIVISOR;
 use crate::words::text::tag_list;
 use highwater_status::measurements::{ForwardEnds, StepPeak};
 use highwater_status::text::size;
@@ -32,7 +34,7 @@ fn limit<'a>(steps: impl Iterator<Item = &'a StepPeak> + Clone) -> u64 {
 /// What follows the step's number, and what ends the cure.
 fn tags_and_hint(run: &Run<'_>, tags: &BTreeMap<String, String>) -> (String, String) {
     match tag_list(tags) {
-        None => (String::new(), format!(" {}", run.cures().tag)),
+        None => (String::new(), format!(" {}", run.advice().tag)),
         Some(list) => (format!(" ({list})"), String::new()),
     }
 }
@@ -76,7 +78,7 @@ fn by_forward_ends(run: &Run<'_>, ends: &ForwardEnds) -> Option<Finding> {
                 size(peak),
                 size(usual)
             ),
-            cure: format!("{}{hint}", run.cures().outlier_step),
+            cure: format!("{}{hint}", run.advice().outlier_step),
         })
     })
 }
@@ -119,7 +121,10 @@ fn by_peaks(run: &Run<'_>) -> Option<Finding> {
     } else {
         "peaked at"
     };
-    let promise = saving.map(|_| format!(" The peak would be {}.", size(next_peak)));
+    if failure.is_none() && saving? <= peak / LEAST_SAVING_DIVISOR {
+        return None;
+    }
+    let promise = saving.map(|saving| saving_sentence(saving, peak));
     Some(build!(Finding {
         kind: FindingKind::OutlierStep,
         bytes,
@@ -132,7 +137,7 @@ fn by_peaks(run: &Run<'_>) -> Option<Finding> {
         ),
         cure: format!(
             "{}{}{hint}",
-            run.cures().outlier_step,
+            run.advice().outlier_step,
             promise.unwrap_or_default()
         ),
         saving,

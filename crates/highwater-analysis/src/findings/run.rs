@@ -1,11 +1,14 @@
 //! One device's evidence, and the questions that several rules ask of it.
 
+use crate::plan::{Plan, Room};
+use crate::replay::{Life, Lives, Replay};
+use crate::words::advice::Advice;
 use crate::words::cures::Cures;
 use crate::words::text::percent;
-use highwater_status::evidence::{DeviceEvidence, Evidence, Trace, TraceKind};
+use highwater_status::evidence::{DeviceEvidence, Evidence, Tensor, Trace, TraceKind};
 use highwater_status::measurements::{FailedMoment, Framework, Measurements, PhaseVisit};
 use highwater_status::text::size;
-use highwater_status::{DeviceId, ExitReason, Location, Moment, Origin, Phase};
+use highwater_status::{DeviceId, ExitReason, Location, Moment, Phase};
 
 pub(super) const MIB: u64 = 1 << 20;
 /// A finding about the peak isn't worth a reader's time under this size.
@@ -17,19 +20,69 @@ pub(super) struct Run<'a> {
     pub evidence: &'a Evidence,
     pub device: &'a DeviceEvidence,
     pub measured: &'a Measurements,
+    /// The plan, and the peak of its unchanged replay.
+    plan: Option<(Plan<'a>, u64)>,
 }
 
 impl<'a> Run<'a> {
     pub fn new(evidence: &'a Evidence, device: &'a DeviceEvidence) -> Self {
+        let plan = Plan::of(evidence, device, None).ok();
+        let peak = plan.as_ref().and_then(|it| it.replay.peak(&[]).ok());
         Self {
             evidence,
             device,
             measured: &device.measurements,
+            plan: plan.zip(peak),
         }
     }
 
     pub fn cures(&self) -> &'static Cures {
         Cures::of(self.measured.framework)
+    }
+
+    pub fn advice(&self) -> &'static Advice {
+        Advice::of(self.measured)
+    }
+
+    pub fn plan(&self) -> Option<&Plan<'a>> {
+        Some(&self.plan.as_ref()?.0)
+    }
+
+    pub fn replay(&self) -> Option<&Replay<'a>> {
+        Some(&self.plan()?.replay)
+    }
+
+    /// What the unchanged program needs. For one that ran out, that is more than it ever held.
+    pub fn replayed_peak(&self) -> Option<u64> {
+        Some(self.plan.as_ref()?.1)
+    }
+
+    /// How much of the device the tensors can have.
+    pub fn room(&self) -> Option<u64> {
+        Some(Room::of(self.device, None)?.bytes)
+    }
+
+    /// The latest finished step that has a trace.
+    pub fn usual_step(&self) -> Option<&Lives> {
+        let finished = self.measured.last_finished_step;
+        (self.replay()?.stretches().iter()).rfind(|it| it.step.is_some() && it.step <= finished)
+    }
+
+    /// The user's code that allocated a block.
+    pub fn source(&self, life: &Life) -> Option<String> {
+        self.evidence
+            .sources
+            .get(life.block?.source? as usize)
+            .cloned()
+    }
+
+    pub fn tensor(&self, life: &Life) -> Option<&'a Tensor> {
+        self.evidence.tensors.get(life.block?.tensor? as usize)
+    }
+
+    /// Whether the backward pass frees each layer's activations as it goes, and adds gradients in place.
+    pub fn is_libtorch(&self) -> bool {
+        [Framework::PyTorch, Framework::Tch].contains(&self.measured.framework)
     }
 
     pub fn is_on_gpu(&self) -> bool {
@@ -111,25 +164,6 @@ impl<'a> Run<'a> {
             false => FLOOR,
         }
     }
-
-    /// The bytes of one origin that stay all through the optimizer, if they matter to its peak.
-    pub fn kept_through_optimizer(&self, origin: Origin) -> Option<u64> {
-        let later = self.measured.later_phases.get(&Phase::Optimizer);
-        let visit = later.or(self.phase(Phase::Optimizer))?;
-        let floor = self.floor_beside_workspaces(later.is_none());
-        let kept = visit.at_peak[origin].min(visit.at_end[origin]);
-        (!visit.origins_estimated && kept >= floor.max(visit.peak / 20)).then_some(kept)
-    }
-
-    /// How much lower the run's peak would be if each phase's peak fell by what `relief` gives. It
-    /// is `None` if that is next to nothing, or if a failure has hidden the real peak.
-    pub fn saving(&self, relief: impl Fn(Phase, &PhaseVisit) -> u64) -> Option<u64> {
-        let visits = self.measured.phases.iter();
-        let lowered = visits.map(|(&phase, visit)| visit.peak.saturating_sub(relief(phase, visit)));
-        let peak = self.measured.peak;
-        let saving = peak.saturating_sub(lowered.max()?);
-        (saving > peak / 100 && self.fatal_failure().is_none()).then_some(saving)
-    }
 }
 
 /// The scope's path, or `None` outside all scopes.
@@ -171,4 +205,9 @@ pub(super) fn place(
 /// The sum of some sizes.
 pub(super) fn total(sizes: impl IntoIterator<Item = u64>) -> u64 {
     sizes.into_iter().fold(0, u64::saturating_add)
+}
+
+/// The bytes of the lives that `is_counted` picks, whenever they live.
+pub(super) fn bytes_of(lives: &Lives, is_counted: impl Fn(&Life) -> bool) -> u64 {
+    lives.sum(is_counted) as u64
 }

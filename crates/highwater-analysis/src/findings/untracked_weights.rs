@@ -26,7 +26,6 @@ pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
     let heaviest = heaviest.filter(|it| it.bytes > counted.max(bytes / 2));
     let source = heaviest.and_then(|it| it.source.clone());
     let place = (source.as_ref()).map(|source| format!(" Most of it was allocated at {source}."));
-    let cures = run.cures();
     Some(build!(Finding {
         kind: FindingKind::UntrackedWeights,
         bytes,
@@ -37,7 +36,7 @@ pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
             run.share(bytes),
             place.unwrap_or_default()
         ),
-        cure: [cures.track, cures.drop_unused, cures.name].join(" "),
+        cure: run.advice().untracked.to_owned(),
         source,
     }))
 }

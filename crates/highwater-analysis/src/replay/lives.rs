@@ -196,6 +196,11 @@ impl Lives {
         (self.spans.iter()).filter(move |it| it.region == Region::Phase && it.phase == phase)
     }
 
+    /// The most bytes that the lives which `is_counted` picks have at once.
+    pub fn peak_of(&self, is_counted: impl Fn(&Life) -> bool) -> u64 {
+        self.curve_of(is_counted).peak(1.0)
+    }
+
     /// The bytes of the lives that `is_counted` picks, whenever they live.
     pub fn sum(&self, is_counted: impl Fn(&Life) -> bool) -> f64 {
         let counted = self.lives.iter().filter(|life| is_counted(life));

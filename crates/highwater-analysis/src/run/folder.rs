@@ -94,6 +94,7 @@ fn add_evidence(status: &mut Status, evidence: &mut Evidence) {
             notes.retain(|note| !device.notes.contains(note));
             device.notes.append(&mut notes);
             device.findings = findings;
+            (device.batch, device.largest_batch) = findings::batch_sizes(evidence, stored);
         }
         complete_rows(device, stored);
     }

@@ -71,6 +71,7 @@ impl Summary {
         });
         self.tells_of_whole_run = device.worst.is_some() || device.observed.is_some();
         self.findings = Finding::list(&device.findings);
+        (self.batch, self.largest_batch) = (device.batch, device.largest_batch);
         self.last = device.allocated.map(|now| Parts::new(now, device.model));
         self.out_of_memory = device.last_oom.as_ref().map(Ending::from);
         self.failure = (device.failure.as_ref().map(Failure::from))

@@ -1,5 +1,6 @@
 //! What each kind of memory, of finding and of ending is called.
 
+use super::advice::NEUTRAL;
 use super::cures::Cures;
 use highwater_status::measurements::Framework;
 use highwater_status::{ExitReason, FindingKind, Kind, Origin};
@@ -62,16 +63,20 @@ pub fn usual_cure(kind: FindingKind) -> Option<&'static str> {
     let cures = Cures::of(Framework::Other);
     Some(match kind {
         FindingKind::Leak => cures.look_for_leak,
-        FindingKind::GraphKept => cures.free_graph,
-        FindingKind::Activations => cures.activations,
-        FindingKind::OptimizerTemporaries => cures.optimizer,
-        FindingKind::UnusedGradients => cures.unused_gradients,
-        FindingKind::LargeBlock => cures.large_block,
-        FindingKind::OutlierStep => cures.outlier_step,
-        FindingKind::UntrackedWeights => cures.track,
-        FindingKind::NoGradient => cures.no_gradient,
-        FindingKind::Cache => cures.cache,
-        FindingKind::Neighbour => cures.neighbour,
+        FindingKind::GraphKept => NEUTRAL.free_graph,
+        FindingKind::ResultsKept => NEUTRAL.reduce_results,
+        FindingKind::CheckpointingOff => "Put the model into training mode.",
+        FindingKind::Activations | FindingKind::Batch => NEUTRAL.split_batch,
+        FindingKind::OptimizerTemporaries => NEUTRAL.fused,
+        FindingKind::UnusedGradients => "Freeze the weights that no optimizer updates.",
+        FindingKind::GradientCopies => NEUTRAL.bucket_view,
+        FindingKind::LargeBlock => NEUTRAL.large_block,
+        FindingKind::OutlierStep => NEUTRAL.outlier_step,
+        FindingKind::UntrackedWeights => NEUTRAL.untracked,
+        FindingKind::NoGradient => NEUTRAL.no_gradient,
+        FindingKind::ModelData => NEUTRAL.smaller_model,
+        FindingKind::Cache => NEUTRAL.cache,
+        FindingKind::Neighbour => NEUTRAL.neighbour,
         FindingKind::OutsideAllocator => cures.outside,
         _ => return None,
     })

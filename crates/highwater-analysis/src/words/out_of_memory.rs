@@ -5,7 +5,8 @@ use crate::summary::{Failure, Finding, Moment, Part, card_sentence};
 use highwater_status::{DeviceStatus, ExitReason, Phase};
 use std::cmp::Reverse;
 
-const MAX_FINDINGS: usize = 4;
+/// The most findings that follow the cause.
+const MAX_OTHERS: usize = 2;
 
 /// The account in whole lines, if the device's latest failure was for lack of memory.
 pub fn account(device: &DeviceStatus) -> Option<String> {
@@ -16,6 +17,15 @@ pub fn account(device: &DeviceStatus) -> Option<String> {
         "highwater: {name} ran out of memory{}.",
         when(moment)
     )];
+    let findings = Finding::list(&device.findings);
+    let mut findings = findings.iter().filter(|it| it.explains_running_out());
+    let tell = |label, it: &Finding| {
+        [
+            format!("  {label}: {}", it.sentence()),
+            format!("  Cure: {}", plain(&it.cure)),
+        ]
+    };
+    lines.extend(findings.next().into_iter().flat_map(|it| tell("Cause", it)));
     lines.extend(
         failure
             .ending
@@ -26,15 +36,7 @@ pub fn account(device: &DeviceStatus) -> Option<String> {
     let (held, capacity) = (moment.size(), capacity.unwrap_or_default());
     lines.push(format!("  It held {held}{capacity}{}.", parts(moment)));
     lines.extend((failure.card.iter()).map(|card| format!("  The GPU's {}.", card_sentence(card))));
-    let findings = Finding::list(&device.findings);
-    for finding in findings
-        .iter()
-        .filter(|it| it.explains_running_out())
-        .take(MAX_FINDINGS)
-    {
-        lines.push(format!("  * {}", finding.sentence()));
-        lines.push(format!("    Cure: {}", plain(&finding.cure)));
-    }
+    lines.extend(findings.take(MAX_OTHERS).flat_map(|it| tell("Also", it)));
     lines.push("  `highwater-report show` tells more.".to_owned());
     Some(lines.join("\n") + "\n")
 }

@@ -67,6 +67,7 @@ fn now(out: &mut Families, live: &[&Status]) {
     out.devices(&RECENT_PEAK, live, |f, d| f.add(&[], d.recent_peak));
     out.devices(&MARGIN, live, |f, d| f.add(&[], d.margin()));
     out.devices(&HEADROOM, live, |f, d| f.add(&[], d.headroom));
+    out.devices(&LARGEST_BATCH, live, |f, d| f.add(&[], d.largest_batch));
     out.devices(&PROBE_INFO, live, |f, d| f.add(&[&d.probe], true));
     out.devices(&PROBE_SAMPLED, live, |f, d| f.add(&[], d.sampled));
     out.devices(&PROBE_OBSERVED_STEP, live, |f, d| {

@@ -40,7 +40,11 @@ fn a_run_with_only_options_says_first_that_it_has_no_fault() {
     for file in as_both_files(&status) {
         let shown = print("show", &file);
         assert!(
-            shown.starts_with("Health  No fault was found.\nPeak"),
+            shown
+                .lines()
+                .next()
+                .unwrap()
+                .ends_with(". No fault was found."),
             "{shown}"
         );
     }

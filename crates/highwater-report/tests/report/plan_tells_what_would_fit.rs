@@ -140,6 +140,7 @@ impl Job {
         let scopes = || [None].into_iter().chain((0..LAYERS).map(Some));
         let sites = PHASES.map(|phase| scopes().map(move |scope| build!(Site { scope, phase })));
         let optimizer = build!(Optimizer {
+            name: "Adam".into(),
             weight_bytes: u64::from(LAYERS) * WEIGHT,
             state_copies: Some(self.state_copies),
             update: Some(Update::Foreach)

@@ -18,10 +18,9 @@ pub fn lines(run: &Run, found_in: Option<&str>) -> Vec<Line> {
     }
     let (faults, options): (Vec<_>, Vec<_>) = summary.findings.iter().partition(|it| it.is_fault());
     lines.extend(findings(&faults));
-    lines.extend(summary.all_clear().map(|text| ("Health", text)));
     match &summary.peak {
         Some(peak) => {
-            lines.extend(moment("Peak", peak, summary));
+            lines.extend(peak_lines(peak, summary));
             lines.extend(summary.observation().map(|text| ("", text)));
         }
         None => lines.push(("Peak", format!("unknown: {}", summary.no_peak()))),
@@ -82,12 +81,18 @@ fn failure(label: &'static str, ending: &Ending, details: Option<&Failure>) -> V
     lines.into_iter().flatten().collect()
 }
 
-fn moment(label: &'static str, moment: &Moment, summary: &Summary) -> Vec<Line> {
+/// In a healthy run this is the first line.
+fn peak_lines(moment: &Moment, summary: &Summary) -> Vec<Line> {
     let share = summary.share_of_capacity(moment.bytes);
     let share = share.map(|share| format!(" ({share})")).unwrap_or_default();
-    let text = format!("{}{}{share}", bytes(moment.bytes), moment.at.suffix());
+    let mut text = format!("{}{}{share}", bytes(moment.bytes), moment.at.suffix());
+    let verdicts = [summary.all_clear(), summary.batch_sentence()];
+    let verdicts: Vec<_> = verdicts.into_iter().flatten().collect();
+    if !verdicts.is_empty() {
+        text += &format!(". {}", verdicts.join(" "));
+    }
     let new_tags = moment.tag_list().filter(|_| !summary.failed_at_peak());
-    [(label, text)]
+    [("Peak", text)]
         .into_iter()
         .chain(new_tags.map(tags))
         .collect()

@@ -1,0 +1,196 @@
+//! Finds the one change that would have let a job run, and makes it the first fault.
+//!
+//! A slip whose cure is enough comes first. Otherwise the job is too large as it stands, and gets the
+//! finding `batch` or `model_data` with the mildest changes that fit.
+
+use super::promise::Verdict;
+use super::run::{Run, total};
+use crate::replay::Change;
+use highwater_status::facts::Call;
+use highwater_status::text::size;
+use highwater_status::{Finding, FindingKind, Kind, Level, Origin, Phase, build};
+
+/// Puts the cause at the head of `verdicts`.
+pub(super) fn lead_with_cause(run: &Run<'_>, verdicts: &mut Vec<Verdict>) {
+    use FindingKind::*;
+    let Some(failure) = run.fatal_failure() else {
+        return;
+    };
+    let held = failure.moment.allocated;
+    let requested = failure.request.as_ref().map_or(0, |it| it.bytes);
+    let capacity = run.room();
+    // A step that fails early needs far more than the request that the cache had room for.
+    let is_too_large = capacity
+        .zip(run.replayed_peak())
+        .is_some_and(|(room, need)| need > room);
+    let rank = |it: &Verdict| match it.finding.kind {
+        Neighbour | OutsideAllocator => Some(0),
+        Leak if it.finding.bytes >= held / 10 => Some(0),
+        Leak | NoGradient => None,
+        _ if it.is_enough && it.finding.level == Level::Fault => Some(1),
+        ResultsKept if it.is_enough => Some(1),
+        OutlierStep => Some(2),
+        Cache if !is_too_large => Some(3),
+        // These cures change nothing in the training, and cost no time.
+        OptimizerTemporaries | GradientCopies | GraphKept if it.is_enough => Some(4),
+        // No batch makes room for a block of a wrong shape.
+        LargeBlock if capacity.is_some_and(|room| requested / 64 > room) => Some(5),
+        _ => None,
+    };
+    let ranked = verdicts
+        .iter()
+        .enumerate()
+        .filter_map(|(at, it)| Some((rank(it)?, at)));
+    let known = ranked.min().map(|(_, at)| verdicts.remove(at));
+    let planned = || {
+        evaluation_batch(run)
+            .or_else(|| too_large(run))
+            .or_else(|| no_plan(run))
+    };
+    let mut cause = known.or_else(|| planned().map(Verdict::from));
+    if cause.is_none() {
+        let is_candidate =
+            |it: &&Verdict| !matches!(it.finding.kind, NoGradient | Leak | UntrackedWeights);
+        let candidates = verdicts.iter().enumerate().filter(|it| is_candidate(&it.1));
+        let best = candidates.max_by_key(|(_, it)| (it.is_enough, it.finding.bytes));
+        cause = best.map(|it| it.0).map(|at| verdicts.remove(at));
+    }
+    if let Some(mut cause) = cause {
+        cause.finding.level = Level::Fault;
+        verdicts.insert(0, cause);
+    }
+}
+
+/// An evaluation has a batch size of its own, with which all of its memory grows.
+fn evaluation_batch(run: &Run<'_>) -> Option<Finding> {
+    let failure = run.fatal_failure()?;
+    let moment = Some(&failure.moment).filter(|it| it.location.phase == Phase::Eval)?;
+    let (own, requested) = (
+        moment.origins?[Origin::Eval],
+        failure.request.as_ref()?.bytes,
+    );
+    let room = run
+        .room()?
+        .checked_sub(moment.allocated.saturating_sub(own))?;
+    // The pass didn't finish, and its next blocks may be as large as the refused one.
+    let need = total([own, requested.saturating_mul(3)]);
+    let parts = need
+        .div_ceil(room.max(1))
+        .checked_next_power_of_two()?
+        .max(2);
+    let most = run.measured.facts.eval_batch.unwrap_or(64);
+    (parts <= most).then(|| {
+        build!(Finding {
+            kind: FindingKind::Batch,
+            bytes: total([own, requested]),
+            phase: Some(Phase::Eval),
+            source: run.line_of(Call::Evaluate),
+            text: format!(
+                "One batch of the evaluation needs over {}, and there is room for {}.",
+                size(total([own, requested])),
+                size(room)
+            ),
+            cure: (run.advice().split_evaluation).replace("{parts}", &parts.to_string()),
+        })
+    })
+}
+
+fn too_large(run: &Run<'_>) -> Option<Finding> {
+    let plan = run.plan()?;
+    let (replay, room) = (&plan.replay, plan.room?.bytes);
+    let accumulation = run.accumulation();
+    let with_passes = [Change::Edit(&accumulation)];
+    let seen = replay.batch().ok();
+    let largest = plan
+        .largest_batch(&with_passes)
+        .ok()
+        .filter(|&it| it > 0 && Some(it) < seen);
+    let mut changes: Vec<Change<'_>> = match largest {
+        Some(batch) => vec![Change::Batch(batch)],
+        None => plan.smallest_fix(&with_passes)?,
+    };
+    for change in &mut changes {
+        match change {
+            // Passes of equal size make up the batch that the user wanted.
+            Change::Batch(batch) => *batch = seen?.div_ceil(seen?.div_ceil(*batch)),
+            Change::Checkpoint { count, .. } => *count = None,
+            _ => {}
+        }
+    }
+    let cures: Option<Vec<_>> = changes.iter().map(|it| run.how_to(it)).collect();
+    let splits = changes.iter().any(|it| matches!(it, Change::Batch(_)));
+    changes.extend(with_passes.into_iter().filter(|_| splits));
+    let (need, peak) = (run.replayed_peak()?, replay.peak(&changes).ok()?);
+    let [weights, gradients, state] = [Kind::Parameters, Kind::Gradients, Kind::Optimizer]
+        .map(|it| replay.peak_of(|life| life.kind == Some(it)));
+    let fixed = total([weights, gradients, state]);
+    let (kind, bytes, text) = match (largest, seen) {
+        (None, _) if fixed > need / 2 => (
+            FindingKind::ModelData,
+            fixed,
+            format!(
+                "The weights ({}), their gradients ({}) and the optimizer's state ({}) take {}, and \
+                 there is room for {}. A smaller batch alone doesn't help.",
+                size(weights),
+                size(gradients),
+                size(state),
+                size(fixed),
+                size(room)
+            ),
+        ),
+        (_, seen) => (
+            FindingKind::Batch,
+            need.saturating_sub(fixed),
+            format!(
+                "A step{} needs about {}, and there is room for {}.",
+                seen.map_or(String::new(), |it| format!(" with a batch of {it}")),
+                size(need),
+                size(room)
+            ),
+        ),
+    };
+    let caveat = match replay.is_estimate() {
+        true => " This is an estimate, since the step didn't finish.",
+        false => "",
+    };
+    Some(build!(Finding {
+        kind,
+        bytes,
+        text,
+        cure: format!(
+            "{} The peak would be about {}.{caveat}",
+            cures?.join(" "),
+            size(peak)
+        ),
+    }))
+}
+
+/// Model data that fills the device where nothing can be replayed, as while a model is loaded.
+fn no_plan(run: &Run<'_>) -> Option<Finding> {
+    let failure = run.fatal_failure()?;
+    let moment = &failure.moment;
+    let loaded = moment
+        .origins
+        .filter(|_| moment.step.is_none() && moment.steps_before == 0);
+    let bytes = total([
+        moment.model.total(),
+        loaded.map_or(0, |it| it[Origin::Setup]),
+    ]);
+    let requested = failure.request.as_ref().map_or(0, |it| it.bytes);
+    (bytes > total([moment.allocated, requested]) / 4 * 3).then(|| {
+        build!(Finding {
+            kind: FindingKind::ModelData,
+            bytes,
+            text: format!(
+                "{} takes {} by itself, so a smaller batch doesn't help.",
+                if loaded.is_some() {
+                    "What the job loads before its first step"
+                } else {
+                    "The model's data"
+                },
+                size(bytes)
+            ),
+            cure: run.advice().smaller_model.to_owned(),
+        })
+    })
+}
