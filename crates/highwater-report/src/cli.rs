@@ -52,6 +52,9 @@ enum Command {
         /// Print JSON, with every scope and sizes in bytes
         #[arg(long)]
         json: bool,
+        /// Follow all ranks of the run until it ends. Without FILE, wait for a run if none is under way
+        #[arg(long, conflicts_with_all = ["json", "step"])]
+        watch: bool,
     },
     /// Tell what would fit: the largest batch, and the peak after other changes
     Plan {
@@ -142,11 +145,15 @@ impl Subject {
         Selection::open(self.file.as_deref(), self.reach)
     }
 
-    fn load(&self, selection: Selection) -> Result<WholeRun> {
+    fn focus(&self) -> Focus {
         let Self {
             rank, step, device, ..
         } = *self;
-        Ok(WholeRun::load(selection, Focus { rank, step, device })?.for_reading())
+        Focus { rank, step, device }
+    }
+
+    fn load(&self, selection: Selection) -> Result<WholeRun> {
+        Ok(WholeRun::load(selection, self.focus())?.for_reading())
     }
 }
 
@@ -161,7 +168,18 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode> {
     let mut is_over = false;
     match command {
-        Command::Show { subject, top, json } => {
+        Command::Show {
+            subject,
+            top,
+            watch: true,
+            ..
+        } => {
+            let file = subject.file.as_deref();
+            output::print(|out| show::watch::follow(out, file, subject.focus(), top))?;
+        }
+        Command::Show {
+            subject, top, json, ..
+        } => {
             let whole = subject.load(subject.select()?)?;
             output::print(|out| match json {
                 true => output::json(out, "highwater-summary", &whole.json()),

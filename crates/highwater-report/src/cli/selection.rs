@@ -21,6 +21,10 @@ pub struct Reach {
     all_ranks: bool,
 }
 
+impl Reach {
+    pub const ALL_RANKS: Self = Self { all_ranks: true };
+}
+
 pub struct Selection {
     /// What the user named, for messages.
     pub name: String,

@@ -3,6 +3,7 @@
 mod head;
 mod ranks;
 mod tables;
+pub mod watch;
 
 use super::output;
 use super::whole_run::WholeRun;

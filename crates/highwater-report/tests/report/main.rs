@@ -22,6 +22,7 @@ mod server;
 mod show_answers_first;
 mod trace_is_well_formed;
 mod trainer;
+mod watch_follows_a_run;
 mod whole_card_is_told;
 mod whole_run_is_told;
 mod worst_rank_comes_first;

@@ -74,7 +74,7 @@ fn row(timeline: &Timeline, names: &Names, group: &BlockGroup) -> Markup {
     let shapes = html! { g.dense { @for bar in bars { (bar) } } (tracks::moment_line(timeline)) };
     html! {
         div.plot.block {
-            b.side { (bytes(group.bytes)) } " "
+            span.side { (bytes(group.bytes)) } " "
             (canvas("lifetimes", shapes))
             p { (label(group)) }
         }
