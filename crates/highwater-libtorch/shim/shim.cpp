@@ -5,7 +5,11 @@
 // The structs here mirror those in src/ffi.rs. No exception leaves this file, but for the
 // allocator's own refusal on its way back to libtorch.
 
-#define AT_PER_OPERATOR_HEADERS
+// The Python package puts that file's text in front.
+#ifndef HIGHWATER_OPERATIONS
+#include "operations.h"
+#endif
+
 #include <ATen/Context.h>
 #include <ATen/SequenceNumber.h>
 #include <ATen/SparseCsrTensorImpl.h>
@@ -429,6 +433,8 @@ const c10::TensorImpl *implementation_of(const at::Tensor *tensor) noexcept {
   return tensor->unsafeGetTensorImpl();
 }
 
+void follow_operations(const operations::Follower *follower) noexcept { operations::follow(follower, is_forked); }
+
 uint64_t next_number() noexcept { return at::sequence_number::peek(); }
 
 uint64_t this_thread() noexcept { return at::RecordFunction::currentThreadId(); }
@@ -450,6 +456,8 @@ struct Shim {
   decltype(&::this_thread) this_thread;
   decltype(&::add_witness) add_witness;
   decltype(&::pinned_bytes) pinned_bytes;
+  decltype(&::follow_operations) follow_operations;
+  decltype(&operations::operand_of) operand_of;
   // The least that a node of a graph takes.
   uint64_t node_bytes;
 };
@@ -457,6 +465,6 @@ struct Shim {
 extern "C" const Shim HIGHWATER_SHIM = {
     start_listening, resume_in_child, started_gpus, listen_to_cuda, cuda_totals, cuda_fraction,
     is_benchmarking, cuda_library, blocks_of, implementation_of, next_number, this_thread, add_witness,
-    pinned_bytes,
+    pinned_bytes, follow_operations, operations::operand_of,
     sizeof(torch::autograd::Node),
 };

@@ -104,7 +104,12 @@ impl Allocator {
 
     /// Whether the device's blocks are reported.
     pub fn has_events(device: Device) -> bool {
-        Self::slot(device).events.get().is_some()
+        Self::events(device).is_some()
+    }
+
+    /// Where the device's blocks go. Unlike [`of`](Self::of), this never registers a probe.
+    pub fn events(device: Device) -> Option<&'static BlockEvents> {
+        Self::slot(device).events.get()
     }
 
     fn slot(device: Device) -> &'static Self {

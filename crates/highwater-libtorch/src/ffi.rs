@@ -1,9 +1,11 @@
 //! The shim's C interface, behind safe methods. The structs mirror those in `shim/shim.cpp`.
 #![allow(unsafe_code)]
 
+use crate::flow::ffi::{Follower, RawOperand};
 use highwater::DeviceId;
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::num::NonZeroU64;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -89,6 +91,8 @@ pub struct Shim {
     pub(crate) this_thread: extern "C" fn() -> u64,
     pub(crate) add_witness: extern "C" fn() -> Option<NonZeroU64>,
     pub(crate) pinned_bytes: extern "C" fn(&mut i64) -> bool,
+    pub(crate) follow_operations: extern "C" fn(Option<&'static Follower>),
+    pub(crate) operand_of: extern "C" fn(TensorRef<'_>, &mut MaybeUninit<RawOperand>) -> bool,
     pub(crate) node_bytes: u64,
 }
 

@@ -8,6 +8,7 @@ mod allocators;
 mod backward;
 mod callers;
 mod ffi;
+pub mod flow;
 mod gpu;
 mod graph_pools;
 mod graphs;
@@ -37,4 +38,7 @@ pub use tapes::Call;
 pub use weights::{Weights, is_weight, note_gradient_of, note_unseen_gradient, unseen_gradients};
 
 /// The shim's C++ source. It defines one symbol, `HIGHWATER_SHIM`, which is a [`Shim`].
-pub const SHIM_SOURCE: &str = include_str!("../shim/shim.cpp");
+pub const SHIM_SOURCE: &str = concat!(
+    include_str!("../shim/operations.h"),
+    include_str!("../shim/shim.cpp")
+);

@@ -2,7 +2,9 @@
 
 use crate::allocators::Allocator;
 use crate::ffi::{Device, Listener, Pool, SHIM, Shim, TensorRef};
-use crate::{backward, gpu, graph_pools, graphs, replaced, state, trials, weights, workspaces};
+use crate::{
+    backward, flow, gpu, graph_pools, graphs, replaced, state, trials, weights, workspaces,
+};
 use highwater::adapter::uncounted;
 use highwater::probe::read_pinned_with;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -49,7 +51,7 @@ pub fn resume_in_child() {
 }
 
 /// A panic must not unwind into C++.
-fn shielded<T: Default>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn shielded<T: Default>(work: impl FnOnce() -> T) -> T {
     uncounted(|| catch_unwind(AssertUnwindSafe(work)).unwrap_or_default())
 }
 
@@ -58,6 +60,7 @@ extern "C" fn allocated(device: Device, pool: Pool, address: u64, bytes: u64) {
         if !trials::claim(device, address, bytes) {
             graph_pools::note_use(device, pool, bytes.cast_signed());
             Allocator::allocated(device, address, bytes);
+            flow::note_allocation(device, address, bytes);
             state::note_allocation(device, address, bytes);
             workspaces::note_allocation(device, address, bytes);
         }
@@ -69,6 +72,7 @@ extern "C" fn freed(device: Device, pool: Pool, address: u64, bytes: u64) {
         if !trials::release(device, address) {
             graph_pools::note_use(device, pool, -bytes.cast_signed());
             Allocator::freed(device, address, bytes);
+            flow::note_free(device, address);
             state::note_free(device, address);
             replaced::note_free(device, address);
             workspaces::note_free(device, address);
@@ -80,6 +84,7 @@ extern "C" fn refused(device: Device, bytes: u64) {
     shielded(|| {
         if !trials::is_running() {
             Allocator::refused(device, bytes);
+            flow::note_refusal(device, bytes);
             backward::note_refusal();
         }
     });

@@ -1,6 +1,6 @@
 //! What this crate has to do at the start and the end of a step.
 
-use crate::{graphs, tapes};
+use crate::{flow, graphs, tapes};
 use highwater::Phase;
 use highwater::adapter::uncounted;
 use std::marker::PhantomData;
@@ -15,6 +15,7 @@ impl Step {
         highwater::imply_phase(Phase::Forward);
         if highwater::is_active() {
             uncounted(graphs::begin_step);
+            flow::begin_step();
         }
         Self(PhantomData)
     }
@@ -22,6 +23,7 @@ impl Step {
 
 impl Drop for Step {
     fn drop(&mut self) {
+        flow::end_step();
         tapes::with_own(|own, _| own.tape.forget_ended());
     }
 }

@@ -44,19 +44,17 @@ struct Hooks {
     plain: Py<PyAny>,
     outside: Py<PyAny>,
     failed: Py<PyAny>,
-    describe: Py<PyAny>,
 }
 
 static HOOKS: OnceLock<Hooks> = OnceLock::new();
 
 #[pyfunction]
-#[pyo3(signature = (function, *, plain, outside, failed, describe))]
+#[pyo3(signature = (function, *, plain, outside, failed))]
 pub fn hook_calls(
     function: Bound<'_, PyAny>,
     plain: Py<PyAny>,
     outside: Py<PyAny>,
     failed: Py<PyAny>,
-    describe: Py<PyAny>,
 ) -> PyResult<()> {
     let py = function.py();
     let kind = py.import("types")?.getattr("FunctionType")?;
@@ -68,7 +66,6 @@ pub fn hook_calls(
         plain,
         outside,
         failed,
-        describe,
     });
     // SAFETY: it is a Python function, and this thread has the GIL.
     unsafe { *vectorcall_of(function.as_ptr()) = call };
@@ -114,23 +111,17 @@ unsafe extern "C-unwind" fn call(
         };
         let has_module = count << 1 > 0;
         let route = has_module.then(|| shielded(|| modules::begin_call((*arguments).addr())));
-        let (token, is_described) = match route.flatten() {
+        let token = match route.flatten() {
             None | Some(Route::Plain) => return run(&hooks.plain),
             Some(Route::Outside) => return run(&hooks.outside),
-            Some(Route::Entered {
-                token,
-                is_described,
-            }) => (token, is_described),
+            Some(Route::Entered(token)) => token,
         };
         let output = run(&hooks.plain);
         if output.is_null() {
             report_error(hooks, token);
         }
         shielded(|| leave_region(token, None));
-        match is_described && !output.is_null() {
-            true => described(hooks, output),
-            false => output,
-        }
+        output
     }
 }
 
@@ -151,20 +142,5 @@ unsafe fn report_error(hooks: &Hooks, token: u64) {
                 .for_each(|own| Py_DecRef(own));
         }
         PyErr_Restore(kind, error, trace);
-    }
-}
-
-/// Shows a module's output to Python, and returns it. An interruption takes its place.
-#[cold]
-unsafe fn described(hooks: &Hooks, output: Object) -> Object {
-    // SAFETY: `output` is owned here, and is either returned or released.
-    unsafe {
-        let answer = PyObject_CallFunction(hooks.describe.as_ptr(), c"(O)".as_ptr(), output);
-        if answer.is_null() {
-            Py_DecRef(output);
-            return answer;
-        }
-        Py_DecRef(answer);
-        output
     }
 }

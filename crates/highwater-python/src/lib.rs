@@ -6,6 +6,7 @@ mod libraries;
 mod model_data;
 mod modules;
 mod nccl;
+mod passes;
 mod regions;
 mod setters;
 #[cfg(feature = "otlp")]
@@ -149,14 +150,15 @@ mod _native {
     use crate::libraries::{load_frame_reader, load_shim};
     #[pymodule_export]
     use crate::model_data::{
-        FirstUpdate, ForeignBlock, GraphPool, Weights, describe_tensor, is_weight, mark,
-        mark_named, note_gradient_of, note_unseen_gradient, take_replaced, unmark,
-        unseen_gradients,
+        FirstUpdate, ForeignBlock, GraphPool, Weights, is_weight, mark, mark_named,
+        note_gradient_of, note_unseen_gradient, take_replaced, unmark, unseen_gradients,
     };
     #[pymodule_export]
     use crate::modules::{ModuleName, enter_inner_module, enter_module, enter_module_again};
     #[pymodule_export]
     use crate::nccl::NcclStart;
+    #[pymodule_export]
+    use crate::passes::{begin_pass, note_input, update_facts, user_line};
     #[pymodule_export]
     use crate::regions::{
         enter_marker, enter_phase, enter_scope, enter_step, enter_update, has_kept_blocks,

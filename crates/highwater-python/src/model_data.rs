@@ -148,8 +148,3 @@ impl GraphPool {
         self.0.note_replay();
     }
 }
-
-#[pyfunction]
-pub fn describe_tensor(bytes: u64, description: String) {
-    adapter::describe_tensor(bytes, || description);
-}

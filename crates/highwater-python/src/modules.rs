@@ -60,10 +60,8 @@ pub enum Route {
     Plain,
     /// No measured module has made it, so Python decides what it means for the loop.
     Outside,
-    Entered {
-        token: u64,
-        is_described: bool,
-    },
+    /// It is a scope, which this token leaves.
+    Entered(u64),
 }
 
 pub fn begin_call(key: usize) -> Route {
@@ -71,21 +69,12 @@ pub fn begin_call(key: usize) -> Route {
         return Route::Outside;
     };
     let token = (!caller.is_compiled).then(|| enter(key, caller)).flatten();
-    token.map_or(Route::Plain, |token| Route::Entered {
-        token,
-        is_described: caller.is_described,
-    })
+    token.map_or(Route::Plain, Route::Entered)
 }
 
 #[pyfunction]
-pub fn enter_inner_module(key: usize) -> bool {
-    matches!(
-        begin_call(key),
-        Route::Entered {
-            is_described: true,
-            ..
-        }
-    )
+pub fn enter_inner_module(key: usize) {
+    begin_call(key);
 }
 
 /// Returns `None` for a module that has no name.
@@ -106,7 +95,6 @@ fn enter(key: usize, caller: Caller) -> Option<u64> {
     let own = Caller {
         key,
         is_compiled: layer.is_compiled,
-        ..caller
     };
     Some(keep_call(guard, Some(own)))
 }
@@ -123,11 +111,10 @@ fn open_layer(name: &str, caller: &str) -> Option<Guard> {
 }
 
 #[pyfunction]
-pub fn enter_module(key: usize, kind: Text, is_described: bool) {
+pub fn enter_module(key: usize, kind: Text) {
     let outside = Caller {
         key: 0,
         is_compiled: false,
-        is_described,
     };
     if enter(key, outside).is_none() {
         keep_call(open_layer(&kind, ""), Some(outside));

@@ -24,8 +24,6 @@ enum Companion {
 pub struct Caller {
     pub key: usize,
     pub is_compiled: bool,
-    /// Whether Python wants to see the outputs of the modules inside it.
-    pub is_described: bool,
 }
 
 struct Region {

@@ -72,6 +72,9 @@ records! {
         /// Its shape and dtype, such as `f32 [8, 512, 50257]`, if the adapter knows them.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub tensor: Option<String>,
+        /// The operation that made it, such as `softmax`, if the adapter knows.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub operation: Option<String>,
     }
 
     /// An error or a panic, and how one device stood when it arose.

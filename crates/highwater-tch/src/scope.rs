@@ -1,14 +1,12 @@
 //! Scopes that are measured in both passes.
 
-use highwater::adapter::{describe_tensor, enter_scope_at};
+use highwater::adapter::enter_scope_at;
 use highwater::{Guard, Phase};
 use highwater_libtorch::Call;
 use std::fmt::{Debug, Display};
 use std::panic::Location;
 use tch::Tensor;
 use tch::nn::{Module, ModuleT};
-
-const LEAST_DESCRIBED_BYTES: usize = 1 << 20;
 
 fn enter(name: &str, source: &Location<'_>) -> Guard {
     highwater::imply_phase(Phase::Forward);
@@ -46,14 +44,7 @@ impl Layer {
     fn run(&self, forward: impl FnOnce() -> Tensor) -> Tensor {
         let guard = enter(&self.name, self.source);
         let _call = Call::of(&guard);
-        let output = forward();
-        if let Ok(kind) = output.f_kind() {
-            let bytes = output.numel() * kind.elt_size_in_bytes();
-            if bytes >= LEAST_DESCRIBED_BYTES {
-                describe_tensor(bytes as u64, || format!("{kind:?} {:?}", output.size()));
-            }
-        }
-        output
+        forward()
     }
 }
 

@@ -2,9 +2,9 @@
 
 use crate::shim::install;
 use crate::weights;
-use highwater::{Outcome, Phase};
 use highwater::adapter::ignore_cuda_pools;
-use highwater_libtorch::{Backward, FirstUpdate, KeptBlocks, Step};
+use highwater::{Outcome, Phase};
+use highwater_libtorch::{Backward, FirstUpdate, KeptBlocks, Step, flow};
 use std::fmt::{Debug, Display};
 use tch::{TchError, Tensor};
 
@@ -51,5 +51,8 @@ pub fn optimize<T>(update: impl FnOnce() -> T) -> T {
 /// Runs `work` as evaluation, inside a step or between steps. It doesn't turn gradients off: use
 /// [`tch::no_grad`] for that.
 pub fn evaluate<T, E: Display + Debug>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-    highwater::phase(Phase::Eval, work)
+    highwater::phase(Phase::Eval, || {
+        flow::begin_pass(0, None);
+        work()
+    })
 }

@@ -3,10 +3,12 @@
 
 use super::*;
 use crate::ffi::{Library, Storage, Totals};
+use crate::flow::ffi::{Follower, RawOperand};
 use crate::{Backward, Call, Step};
 use highwater::status::{ExitReason, FindingKind};
 use highwater::{DeviceId, Phase, Tracker, enter_phase, enter_scope, enter_step};
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
@@ -39,6 +41,8 @@ static FAKE: Shim = Shim {
     this_thread: returning!(() -> u64, FORWARD_THREAD),
     add_witness: returning!(() -> Option<NonZeroU64>, NonZeroU64::new(NEXT_NUMBER.load(Relaxed))),
     pinned_bytes: returning!((&mut i64) -> bool, false),
+    follow_operations: returning!((Option<&'static Follower>) -> (), ()),
+    operand_of: returning!((TensorRef<'_>, &mut MaybeUninit<RawOperand>) -> bool, false),
     node_bytes: 500,
 };
 

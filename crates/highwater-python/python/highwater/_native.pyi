@@ -52,7 +52,14 @@ def note_unseen_gradient() -> None: ...
 def unseen_gradients() -> int:
     """How many gradients may have been stored whose memory only a search can find."""
 
-def describe_tensor(bytes: int, description: str) -> None: ...
+def begin_pass(model: int, first_input: Tensor | None) -> bool:
+    """Takes in a model's call, inside its phase. Returns whether its blocks are described."""
+
+def note_input(input: Tensor) -> None: ...
+def user_line() -> str | None: ...
+def update_facts(json: str) -> None:
+    """Replaces the fields of the core's `Facts` that the object has."""
+
 def hook_setter(descriptor: object, assigning: Callable[[Tensor, Tensor], None]) -> None:
     """Calls `assigning` with the object and the value, unless that is `None`, before each assignment."""
 
@@ -62,13 +69,11 @@ def hook_calls(
     plain: Callable[..., Any],
     outside: Callable[..., Any],
     failed: Callable[[int, BaseException], None],
-    describe: Callable[[object], None],
 ) -> None:
     """Makes a call of `function` a scope, if a module that `enter_module` has entered is running.
 
     `plain` is a copy of the function, and does its work. `outside` gets all other calls. `failed`
-    gets a token for `leave_since` and a scope's error, and `describe` the outputs that
-    `enter_module` asks for.
+    gets a token for `leave_since` and a scope's error.
     """
 
 # Each of these returns a token for `leave`, which must be called on the same thread.
@@ -89,11 +94,11 @@ def note_activity(scope: str) -> None:
     """Enters and leaves a scope, which shows that the loop isn't stalled."""
 
 # `leave_since` ends the scopes of these three. A module's key is its `id`.
-def enter_module(key: int, kind: str, is_described: bool) -> None:
+def enter_module(key: int, kind: str) -> None:
     """Enters an outermost module. If it has no name, its scope is named `kind`."""
 
-def enter_inner_module(key: int) -> bool:
-    """Enters a module that another has called. Returns whether its output is to be described."""
+def enter_inner_module(key: int) -> None:
+    """Enters a module that another has called."""
 
 def enter_module_again(key: int) -> None:
     """Enters the scope that a module last ran in, as checkpointing runs it in the backward pass."""

@@ -245,8 +245,9 @@ impl Log {
         }
     }
 
-    pub fn is_marked(&self, address: u64) -> bool {
-        (self.begin_event()).is_some_and(|_inside| self.appending.lock().marks.contains(address))
+    pub fn line_of(&self, address: u64) -> Option<Line> {
+        let _inside = self.begin_event()?;
+        self.appending.lock().marks.line_of(address)
     }
 
     /// Whether the allocator has ever reported a block. A hook may be in place and see nothing.

@@ -38,6 +38,7 @@ pub(super) fn measure(
         row_limit: usize::MAX,
         has_scopes: is_main || !probe.is_slow,
         pinned: Vec::new(),
+        described: summary.blocks.described.as_ref(),
     };
     let weights = books.weights.lock().on(status.device);
     let (origins, stacks) = (&summary.blocks.origins, sum_up(&summary.blocks.traced));
@@ -80,10 +81,11 @@ fn failed_moment(failure: &FailureRecord, namer: &Namer<'_>) -> FailedMoment {
     let snapshot = &failure.snapshot;
     let running = Site::new(snapshot.position, snapshot.step.is_some());
     let (site, stack) = (snapshot.refusal).map_or((running, None), |it| (it.site, it.stack));
+    let tensor = snapshot.refusal.and_then(|it| it.description.tensor);
     build!(FailedMoment {
         reason: failure.reason,
         moment: namer.moment(snapshot),
-        request: (failure.requested_bytes).map(|bytes| namer.block(bytes, site, stack)),
+        request: (failure.requested_bytes).map(|bytes| namer.block(bytes, site, stack, tensor)),
         reserved: failure.details.reserved,
         capacity: failure.details.capacity,
         free: failure.details.free,

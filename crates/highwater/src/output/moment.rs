@@ -1,12 +1,15 @@
 //! Gives names to the numbers of rows, moments and failures.
 
 use super::places::Lookup;
+use crate::accounting::description;
+use crate::accounting::fold::trace_buffer::LazyTrace;
 use crate::accounting::names::ScopeNames;
 use crate::accounting::position::{Position, ROOT, Site, UNSCOPED};
 use crate::accounting::row_choice::choose;
 use crate::accounting::rows::Row;
 use crate::accounting::snapshot::{FailureRecord, Snapshot};
 use crate::source::backtrace::StackId;
+use highwater_status::evidence::Tensor;
 use highwater_status::{Block, Failure, Moment, PhasePeak, ScopeRow, build};
 use std::collections::BTreeSet;
 
@@ -29,6 +32,8 @@ pub(super) struct Namer<'a> {
     pub has_scopes: bool,
     /// Rows that are never left out.
     pub pinned: Vec<Position>,
+    /// The step from which the blocks of other steps take their tensors.
+    pub described: Option<&'a LazyTrace>,
 }
 
 impl Namer<'_> {
@@ -69,13 +74,31 @@ impl Namer<'_> {
         named
     }
 
-    pub fn block(&self, bytes: u64, site: Site, stack: Option<StackId>) -> Block {
+    /// A block that has no `tensor` gets that of the described blocks of its size and site, if they agree.
+    pub fn block(
+        &self,
+        bytes: u64,
+        site: Site,
+        stack: Option<StackId>,
+        tensor: Option<u32>,
+    ) -> Block {
+        let described = self.described.into_iter().flat_map(|trace| &trace.blocks);
+        let alike = described.filter(|it| (it.bytes, it.site) == (bytes, site.bits()));
+        let numbers = match tensor {
+            Some(number) => BTreeSet::from([number]),
+            None => alike.filter_map(|block| block.tensor).collect(),
+        };
+        let tensors = Vec::from_iter(numbers.into_iter().filter_map(description::tensor));
+        let first =
+            (tensors.first()).filter(|first| (tensors.iter()).all(|it| are_reshapes(first, it)));
         build!(Block {
             bytes,
             location: self.names.locate(site.position()),
             in_step: site.is_in_step(),
             source: stack.and_then(|stack| self.places.source(stack)),
-            tensor: self.places.tensor(bytes),
+            tensor: (first.map(|it| format!("{} {:?}", it.dtype, it.shape)))
+                .or_else(|| self.places.tensor(bytes)),
+            operation: (first.filter(|_| tensors.len() == 1)).and_then(|it| it.operation.clone()),
         })
     }
 
@@ -85,7 +108,12 @@ impl Namer<'_> {
         let largest = snapshot.blocks.largest(snapshot.level.allocated);
         let blocks = largest.iter().map(|block| {
             let stack = block.source.and_then(StackId::from_number);
-            let mut named = self.block(block.bytes, Site::from_bits(block.site), stack);
+            let mut named = self.block(
+                block.bytes,
+                Site::from_bits(block.site),
+                stack,
+                block.tensor,
+            );
             named.origin = Some(block.origin);
             named
         });
@@ -121,4 +149,17 @@ impl Namer<'_> {
             card: record.card(),
         })
     }
+}
+
+/// Whether one shape only merges dimensions of the other, as `[4096, 10]` does with `[8, 512, 10]`.
+fn are_reshapes(one: &Tensor, other: &Tensor) -> bool {
+    let splits = |tensor: &Tensor| {
+        let products = tensor.shape.iter().scan(1_u64, |product, &size| {
+            *product = product.saturating_mul(size);
+            Some(*product)
+        });
+        BTreeSet::from_iter(products.chain([1]))
+    };
+    let (ones, others) = (splits(one), splits(other));
+    one.dtype == other.dtype && (ones.is_subset(&others) || others.is_subset(&ones))
 }

@@ -174,6 +174,7 @@ impl StatusTaker {
         let namer = Namer {
             names: &books.names,
             places: lookup,
+            described: summary.blocks.described.as_ref(),
             row_limit: self.row_limit,
             has_scopes: is_main || !probe.is_slow,
             pinned: (summary.worst.iter().map(|worst| worst.position))

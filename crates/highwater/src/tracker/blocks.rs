@@ -84,9 +84,9 @@ impl BlockEvents {
         self.0.describe_refusal(description);
     }
 
-    /// Whether the block at `address` is [marked](Block::mark).
-    pub fn is_marked(&self, address: u64) -> bool {
-        self.0.is_marked(address)
+    /// The kind that the block at `address` is [marked](Block::mark) with.
+    pub fn kind_of(&self, address: u64) -> Option<Kind> {
+        self.0.line_of(address).map(|line| line.kind)
     }
 }
 

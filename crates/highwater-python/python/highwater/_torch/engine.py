@@ -23,6 +23,7 @@ class BackwardPass(Call):
     def before_leaving(self) -> None:
         if self.stores_gradients:
             ddp.end_backward()
+            self.loop.loops.facts.note_backward()
 
     @shielded
     def after_leaving(self, error: str | None) -> None:
@@ -68,6 +69,7 @@ def install(loops: Loops) -> None:
             )
         _native.enter_phase("backward")
         if stores_gradients:
+            loops.facts.note_call("backward")
             ddp.begin_backward()
         return BackwardPass(loop, stores_gradients)
 

@@ -32,6 +32,10 @@ class IdentityMap(Generic[V]):
         entry = self.entries.get(key)
         return None if entry is None else entry[0]()
 
+    def owners(self) -> list[object]:
+        owners = (reference() for reference, _ in list(self.entries.values()))
+        return [owner for owner in owners if owner is not None]
+
     def __len__(self) -> int:
         return len(self.entries)
 

@@ -11,6 +11,7 @@ from torch._C import _current_graph_task_id
 from torch.optim import Optimizer
 
 from .. import _native
+from .facts import Facts
 from .iterations import Iteration, Workload
 from .rank import Rank
 from .shield import failure_text, shielded
@@ -52,6 +53,7 @@ class Loops:
         self.local = threading.local()
         self.rank = Rank()
         self.workload = Workload()
+        self.facts = Facts()
         self.steps_begun = 0
         # The tags that each new step gets.
         self.tags: list[tuple[str, str]] = []

@@ -14,13 +14,11 @@ from torch.nn import Module
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from .. import _native
+from .inputs import note_inputs
 from .loop import Loop, Loops, is_in_backward
 from .model_data import ModelData
 from .models import Layer
 from .shield import Call, failure_text, measured, never_compiled, shielded
-from .tensors import describe
-
-DESCRIBED_STEPS = 2
 
 
 def copy_of(function: types.FunctionType) -> types.FunctionType:
@@ -62,6 +60,7 @@ class Modules:
         """Begins a call that no measured module has made."""
         module = args[0]
         if is_in_backward():
+            self.loops.facts.note_recomputation()
             _native.enter_module_again(id(module))
             return None
         self.model_data.mark_replaced()
@@ -74,8 +73,7 @@ class Modules:
         is_last = False
         if layer is not None:
             is_last = self.begin_pass(loop, layer, args, options)
-        is_described = self.loops.steps_begun <= DESCRIBED_STEPS and loop.step is not None
-        _native.enter_module(id(module), type(module).__name__, is_described)
+        _native.enter_module(id(module), type(module).__name__)
         return OutermostCall(loop, is_last, update is not None)
 
     def begin_pass(
@@ -106,7 +104,19 @@ class Modules:
         if not is_training and not loop.phases:
             loop.has_unmarked_calls |= loop.step is None
             _native.enter_phase("eval")
+        self.loops.facts.note_call("forward" if is_training else "evaluate")
+        is_described = note_inputs(args, options)
+        if is_training:
+            self.note_facts(layer, is_described)
         return is_last
+
+    def note_facts(self, layer: Layer, is_described: bool) -> None:
+        facts, step = self.loops.facts, self.loops.steps_begun
+        facts.is_described = is_described
+        if is_described and (root := layer.model.root()) is not None:
+            if step != facts.step:
+                facts.note_optimizers(self.loops.workload.optimizers.owners())
+            facts.note_training(root, layer.model.prefix.text, step)
 
     @shielded
     def install(self, is_native: bool) -> None:
@@ -123,9 +133,7 @@ class Modules:
         if is_native and type(function) is types.FunctionType:
             plain = copy_of(function)
             outside = measured(plain, self.begin)
-            _native.hook_calls(
-                function, plain=plain, outside=outside, failed=leave_failed, describe=describe
-            )
+            _native.hook_calls(function, plain=plain, outside=outside, failed=leave_failed)
         else:
             Module._call_impl = self.wrapped(function)
 
@@ -134,11 +142,9 @@ class Modules:
 
         @never_compiled
         def call_inner(*args: Any, **kwargs: Any) -> Any:
-            is_described = not is_compiling() and _native.enter_inner_module(id(args[0]))
-            output = function(*args, **kwargs)
-            if is_described:
-                describe(output)
-            return output
+            if not is_compiling():
+                _native.enter_inner_module(id(args[0]))
+            return function(*args, **kwargs)
 
         outermost = measured(function, self.begin)
         inner = measured(call_inner, never_compiled(lambda _args, _options: None))

@@ -79,6 +79,10 @@ class Update(Call):
 
     @shielded
     def after_leaving(self, error: str | None) -> None:
+        if self.is_first:
+            loops = self.loop.loops
+            loops.facts.note_call("update")
+            loops.facts.note_optimizers(loops.workload.optimizers.owners())
         if self.is_phase and (self.loop.iteration.note_update(self.key) or error is not None):
             self.loop.end_own_step(error)
 
@@ -118,6 +122,7 @@ def begin_update(
 @shielded
 def note_new(args: tuple[Any, ...], _options: dict[str, Any]) -> None:
     for installed in _installed:
+        installed.loops.facts.note_call("new_optimizer")
         installed.loops.workload.note_optimizer(args[0])
 
 

@@ -15,8 +15,6 @@ from .shield import shielded
 
 Kind = Literal["parameters", "gradients", "optimizer", "other"]
 
-LEAST_DESCRIBED_BYTES = 1 << 20
-
 # By their addresses.
 _foreign_blocks: IdentityMap[_native.ForeignBlock] = IdentityMap()
 _labels: IdentityMap[str] = IdentityMap()
@@ -119,18 +117,3 @@ def assigning_gradient(tensor: torch.Tensor, gradient: torch.Tensor) -> None:
     with DisableTorchFunction():
         if _native.is_active() and _native.note_gradient_of(tensor):
             mark(gradient, "gradients")
-
-
-@shielded
-def describe(output: object) -> None:
-    """Tells the core the dtypes and shapes of a module's large outputs."""
-    # The tracer would record the questions, and a fake tensor's size may be a symbol.
-    if torch.jit.is_tracing():
-        return
-    with DisableTorchFunction():
-        for tensor in tensors_in(output):
-            is_dense = tensor.layout == torch.strided and not tensor.is_nested
-            size = tensor.numel() * tensor.itemsize if is_dense else None
-            if type(size) is int and size >= LEAST_DESCRIBED_BYTES:
-                dtype = str(tensor.dtype).removeprefix("torch.")
-                _native.describe_tensor(size, f"{dtype} {list(tensor.shape)}")

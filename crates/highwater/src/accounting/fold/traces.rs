@@ -29,6 +29,7 @@ impl Bookmark {
 
 /// The buffer of a stretch that has ended.
 #[derive(Debug, Default)]
+#[expect(clippy::large_enum_variant, reason = "there are only four")]
 enum Kept {
     #[default]
     Nothing,

@@ -29,8 +29,8 @@ impl Marks {
         }
     }
 
-    pub fn contains(&self, address: u64) -> bool {
-        self.blocks.contains_key(&address)
+    pub fn line_of(&self, address: u64) -> Option<Line> {
+        self.blocks.get(&address).map(|(line, _)| *line)
     }
 
     /// Returns whether the block was marked.
