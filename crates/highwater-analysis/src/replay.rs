@@ -286,7 +286,7 @@ impl<'a> Replay<'a> {
 
     fn apply(&self, change: &Change<'_>, stretches: &mut [Lives]) -> Result<(), Unknown> {
         self.allows(change)?;
-        let (evidence, facts) = (self.evidence, self.facts());
+        let evidence = self.evidence;
         let layers =
             |pattern: &str, count| checkpoint::layers(evidence, &self.stretches, pattern, count);
         let each = stretches.iter_mut();
@@ -302,12 +302,12 @@ impl<'a> Replay<'a> {
                 each.for_each(|it| optimizer::apply(it, optimizer, self.is_libtorch()));
             }
             Change::Precision(precision) => {
-                each.for_each(|it| precision::apply(it, precision, evidence, facts));
+                each.for_each(|it| precision::apply(it, precision, evidence));
             }
             Change::Shards(ranks) => {
                 let units = self.repeated_block().map(|it| layers(&it.pattern, None));
                 let units = units.transpose()?.unwrap_or_default();
-                each.for_each(|it| shards::apply(it, ranks, &units, evidence, facts));
+                each.for_each(|it| shards::apply(it, ranks, &units, evidence));
             }
         }
         Ok(())

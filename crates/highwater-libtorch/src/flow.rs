@@ -8,6 +8,7 @@ mod batch;
 mod blocks;
 pub(crate) mod ffi;
 mod operand;
+mod precision;
 mod rules;
 mod sizes;
 
@@ -22,6 +23,7 @@ use highwater::Phase;
 use highwater::adapter::{self, uncounted};
 use highwater_runtime::ProcessLocal;
 use operand::{BlockKey, Operand};
+use precision::Precision;
 use rules::Call;
 use std::cell::{Cell, RefCell};
 use std::sync::Mutex;
@@ -57,6 +59,7 @@ enum Stretch {
 #[derive(Default)]
 struct Flow {
     blocks: Blocks,
+    precision: Precision,
     operations_left: u32,
     /// The shape of the input that has given the batch size.
     model_input: Vec<u64>,
@@ -168,6 +171,10 @@ fn set_batch(input: &Operand) {
     }
 }
 
+fn is_backward() -> bool {
+    highwater::current_phase() == Some(Phase::Backward)
+}
+
 extern "C" fn begins(operation: &Operation) {
     shielded(|| {
         OPEN.with_borrow_mut(|open| {
@@ -191,6 +198,9 @@ extern "C" fn begins(operation: &Operation) {
                 };
                 open.call.inputs.truncate(MAX_INPUTS);
                 open.is_autocast = operation.is_autocast;
+                if is_outermost {
+                    (flow.precision).begin(&open.call, is_backward(), blocks::describe_halves);
+                }
                 batch::check_dim(&open.call, &flow.model_input);
                 flow.operations_left = flow.operations_left.saturating_sub(1);
                 flow.operations_left
@@ -211,6 +221,11 @@ extern "C" fn ends(operation: &Operation) {
                 let is_serving = ended.call.is_allocation();
                 let owner = owner(open).filter(|_| is_serving);
                 flow.end(owner.unwrap_or(&mut ended), &outputs);
+                let calls = open.iter().chain([&ended]).map(|it| &it.call);
+                for output in outputs.iter().filter(|it| ended.made.contains(&it.block)) {
+                    let halves = flow.precision.make(output, calls.clone(), is_backward());
+                    halves.inspect(|&halves| blocks::describe_halves(output.block, halves));
+                }
                 (ended.made.iter()).for_each(|&block| flow.blocks.outlive(block));
                 let lowered = outputs
                     .iter()
@@ -261,7 +276,10 @@ pub(crate) fn note_allocation(device: Device, address: u64, bytes: u64) {
 }
 
 pub(crate) fn note_free(device: Device, address: u64) {
-    with_flow(|flow| flow.blocks.free((device, address)));
+    with_flow(|flow| {
+        flow.blocks.free((device, address));
+        flow.precision.free((device, address));
+    });
 }
 
 pub(crate) fn note_refusal(device: Device, bytes: u64) {

@@ -61,6 +61,7 @@ impl Model {
             life.power = match counterpart {
                 Some(counterpart) => {
                     block.tensor = block.tensor.or(counterpart.tensor);
+                    block.halves = block.halves.or(counterpart.halves);
                     counterpart.batch_power
                 }
                 None if self.growing.contains_key(&block.site) => Some(1),

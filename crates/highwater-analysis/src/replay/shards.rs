@@ -4,32 +4,20 @@
 
 use super::checkpoint::calls;
 use super::lives::{Life, Lives, NEVER, Time};
+use super::precision::is_bucket;
 use highwater_status::evidence::Evidence;
-use highwater_status::facts::{Facts, Parallelism};
 use highwater_status::{Kind, Phase};
 use std::collections::{HashMap, HashSet};
 
-pub(super) fn apply(
-    lives: &mut Lives,
-    ranks: u64,
-    units: &HashSet<u32>,
-    evidence: &Evidence,
-    facts: &Facts,
-) {
+pub(super) fn apply(lives: &mut Lives, ranks: u64, units: &HashSet<u32>, evidence: &Evidence) {
     let share = 1.0 / ranks.max(1) as f64;
     let unit_of = |life: &Life| {
         let parent = |&scope: &u32| evidence.scopes.get(scope as usize)?.parent;
         std::iter::successors(life.scope, parent).find(|scope| units.contains(scope))
     };
     let sizes = Sizes::of(lives, units, unit_of);
-    if facts.parallelism == Some(Parallelism::Ddp) {
-        // FSDP needs none of DDP's buckets.
-        let is_bucket = |life: &Life| {
-            let name = life.name.and_then(|it| evidence.names.get(it as usize));
-            name.is_some_and(|name| name.starts_with("DDP"))
-        };
-        lives.lives.retain(|life| !is_bucket(life));
-    }
+    // FSDP needs none of DDP's buckets.
+    lives.lives.retain(|life| !is_bucket(life, evidence));
     let mut added = gathered(lives, units, &sizes, share);
 
     let mut reduced_at = HashMap::<Option<u32>, Vec<Time>>::new();

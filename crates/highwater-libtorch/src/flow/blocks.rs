@@ -36,6 +36,10 @@ fn describe((device, address): BlockKey, description: Description) {
     Allocator::events(device).inspect(|events| events.describe(address, description));
 }
 
+pub(super) fn describe_halves(block: BlockKey, halves: [u8; 2]) {
+    describe(block, Description::default().halves(halves));
+}
+
 pub(super) fn kind_of((device, address): BlockKey) -> Option<Kind> {
     Allocator::events(device)?.kind_of(address)
 }

@@ -88,6 +88,10 @@ records! {
         /// weight's gradient, 1 for an activation, and 2 for a score of each pair of samples.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub batch_power: Option<u8>,
+        /// For a float32 block: its size under bf16 autocast, with its casts, and its size with bf16
+        /// weights. Both are in halves of `bytes`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub halves: Option<[u8; 2]>,
         /// Whether it was alive all through a described step, in which no operation read it.
         #[serde(skip_serializing_if = "is_false")]
         pub is_unread: bool,

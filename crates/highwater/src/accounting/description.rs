@@ -25,6 +25,7 @@ pub struct Description {
     pub(crate) tensor: Option<u32>,
     has_operation: bool,
     pub(crate) batch_power: Option<u8>,
+    pub(crate) halves: Option<[u8; 2]>,
 }
 
 impl Description {
@@ -44,7 +45,7 @@ impl Description {
         Self {
             tensor: number,
             has_operation: operation.is_some(),
-            batch_power: None,
+            ..Self::default()
         }
     }
 
@@ -58,12 +59,22 @@ impl Description {
         }
     }
 
+    /// Adds a float32 block's size under bf16 autocast and with bf16 weights, in halves of its own.
+    #[must_use]
+    pub fn halves(self, halves: [u8; 2]) -> Self {
+        Self {
+            halves: Some(halves),
+            ..self
+        }
+    }
+
     /// Takes in a later description. A tensor with an operation gives way only to another such.
     pub(crate) fn update(&mut self, later: Self) {
         if later.tensor.is_some() && (later.has_operation || !self.has_operation) {
             (self.tensor, self.has_operation) = (later.tensor, later.has_operation);
         }
         self.batch_power = later.batch_power.or(self.batch_power);
+        self.halves = later.halves.or(self.halves);
     }
 }
 

@@ -137,6 +137,7 @@ impl BlockList {
     fn describe(&mut self, id: BlockId, description: Description) {
         let block = &mut self.blocks[id as usize];
         (block.tensor, block.batch_power) = (description.tensor, description.batch_power);
+        block.halves = description.halves;
         block.is_unread = false;
     }
 
