@@ -2,7 +2,7 @@
 
 import type { Panel } from "@grafana/schema";
 import { capitalised, gpuParts, origins, type Palette, peak, phases } from "./palette.js";
-import { bars, eachOf, figure, graph } from "./panels.js";
+import { bars, type Caption, eachOf, figure, graph } from "./panels.js";
 import { lastOfShown, lastSeen, lineOfNewest, ofRank, ofShown, onDevice, series } from "./select.js";
 import { table } from "./table.js";
 import words from "./words.json" with { type: "json" };
@@ -11,29 +11,60 @@ const wording = (names: Record<string, string>, colour: string): Palette =>
   Object.fromEntries(Object.entries(names).map(([kind, name]) => [kind, { name: capitalised(name), colour }]));
 
 // A living trainer withdraws a finding that no longer holds, so only a dead one's are looked up in the past.
-const found = series("finding_bytes", ...ofRank);
-const standing = `(${found} or ${lastSeen(found)} unless on (trainer) ${series("start_timestamp_seconds", ...ofRank)})`;
+function standing(metric: string, labels: string): string {
+  const found = series(metric, ...ofRank);
+  const alive = series("start_timestamp_seconds", ...ofRank);
+  return `max by (${labels}) (${ofShown(`(${found} or ${lastSeen(found)} unless on (trainer) ${alive})`)})`;
+}
 
-export const findings: Panel = table({
-  title: "Findings",
-  description:
-    "The causes that the trainer has found, on all its devices. The live page and `highwater-report show` give each one's source line and its own cure.",
-  empty: "No findings",
-  sortBy: "Size",
-  descending: true,
-  columns: [
-    { title: "Finding", label: "kind", words: wording(words.findings, peak.colour), width: 180 },
-    {
-      title: "Size",
-      expr: `label_join(max by (kind, scope, phase, device) (${ofShown(standing)}), "cure", "", "kind")`,
-      unit: "bytes",
-      width: 100,
-    },
-    { title: "Scope", label: "scope" },
-    { title: "Phase", label: "phase", words: phases, width: 100 },
-    { title: "Device", label: "device", width: 80 },
-    { title: "What to try", label: "cure", words: wording(words.cures, "text"), width: 720 },
-  ],
+const allFindings = standing("finding_bytes", "kind, scope, phase, device");
+// A finding has no label for its level. It is a fault if the faults of its kind have room for it.
+const faultsOnly = `(${allFindings} <= on (kind, device) group_left () ${standing("fault_bytes", "kind, device")})`;
+
+function findings(caption: Caption, heading: string, colour: string, expr: string): Panel {
+  return table({
+    ...caption,
+    sortBy: "Size",
+    descending: true,
+    columns: [
+      { title: heading, label: "kind", words: wording(words.findings, colour), width: 180 },
+      { title: "Size", expr: `label_join(${expr}, "cure", "", "kind")`, unit: "bytes", width: 100 },
+      { title: "Scope", label: "scope" },
+      { title: "Phase", label: "phase", words: phases, width: 100 },
+      { title: "Device", label: "device", width: 80 },
+      { title: "What to try", label: "cure", words: wording(words.cures, "text"), width: 720 },
+    ],
+  });
+}
+
+export const faults: Panel = findings(
+  {
+    title: "Faults",
+    description:
+      "The bugs that the trainer has found, on all its devices. The live page and `highwater-report show` give each one's holder, its line and its own cure.",
+    empty: "No fault was found",
+  },
+  "Fault",
+  peak.colour,
+  faultsOnly,
+);
+
+export const options: Panel = findings(
+  {
+    title: "Options",
+    description: "Ways to need less memory. None of them is a bug. `highwater-report plan` tells what each would save.",
+    empty: "No options",
+  },
+  "Option",
+  "text",
+  `${allFindings} unless ${faultsOnly}`,
+);
+
+export const largestBatch: Panel = figure({
+  title: "Largest batch",
+  description: "The largest batch that would fit on this device, from a replay of the run's own steps.",
+  unit: "locale",
+  expr: lastOfShown(onDevice("largest_batch")),
 });
 
 export const runPeak: Panel = figure({

@@ -8,7 +8,7 @@ import {
   type VariableModel,
 } from "@grafana/schema";
 import { type Caption, datasource } from "./panels.js";
-import { ofRank, ofRun } from "./select.js";
+import { lastSeen, ofRank, ofRun, series } from "./select.js";
 
 /** Panels side by side, each with its width out of 24. */
 interface Row {
@@ -18,7 +18,7 @@ interface Row {
 
 // The schema names these numbers in enums that it doesn't export.
 const onTimeRangeChange = 2;
-const sorts = { alphabetical: 1, reversed: 2, numerical: 3 } as const;
+const sorts = { alphabetical: 1, numerical: 3 } as const;
 
 interface Choice {
   name: string;
@@ -68,6 +68,21 @@ export function processChoices(metrics: string): VariableModel[] {
       all: "or one",
     }),
   ];
+}
+
+/**
+ * Grafana keeps a variable's value for as long as the list has it. So beside a GPU the host has another
+ * name and value than `cpu`, and a reader who comes from a run without a GPU lands on the first GPU.
+ */
+export function deviceChoice(): VariableModel {
+  const [gpus, cpu] = ['device!="cpu"', 'device="cpu"'].map((it) => lastSeen(series("probe_info", ...ofRank, it)));
+  const main = `label_join(${gpus} or on () ${cpu}, "shown", "", "device")`;
+  const host = `label_replace(label_replace(${cpu} and on () ${gpus}, "shown", "host", "", ""), "device", "cpu|host", "", "")`;
+  return {
+    ...choice({ name: "device", title: "Device", description: "The device shown in detail.", from: "" }),
+    query: `query_result(group by (device, shown) (${main} or ${host}))`,
+    regex: '/device="(?<value>[^"]+)".*shown="(?<text>[^"]+)"/',
+  };
 }
 
 function arrange(rows: Row[]): Panel[] {

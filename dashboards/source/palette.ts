@@ -53,10 +53,18 @@ export const hostParts: Palette = {
   mapped: { name: "Mapped files", colour: other },
 };
 
-export const besideTensors: Palette = {
-  outside: { ...gpuParts.outside, name: "Outside the allocator" },
+// A whole GPU as one trainer sees it.
+export const cardParts: Palette = {
+  tensors: { name: "Tensors", colour: nonModel.colour },
+  cache: { name: "Cache", colour: cached.colour },
   graph_pools: { name: "Graph pools", colour: other },
+  outside: { ...gpuParts.outside, name: "Outside the allocator" },
+  other_processes: { name: "Other processes", colour: unattributed.colour },
+  unattributed: { name: "Outside, or other processes", colour: unattributed.colour },
+  free: gpuParts.free,
 };
+
+export const besideTensors: Palette = { outside: cardParts.outside, graph_pools: cardParts.graph_pools };
 
 // A phase has the colour of what it mostly allocates.
 export const phases: Palette = {

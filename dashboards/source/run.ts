@@ -1,14 +1,15 @@
 // The Run dashboard: one rank in detail, then all ranks side by side.
 
 import type { Dashboard, Panel } from "@grafana/schema";
-import { findings, runPeak, runPeakOrigins, runPeakPlace, stepPeakOrigins } from "./causes.js";
-import { choice, dashboard, processChoices } from "./dashboard.js";
+import { faults, largestBatch, options, runPeak, runPeakOrigins, runPeakPlace, stepPeakOrigins } from "./causes.js";
+import { choice, dashboard, deviceChoice, processChoices } from "./dashboard.js";
 import { exits, marks } from "./exits.js";
 import {
   baseline,
   besideTensors,
   cached,
   capacity,
+  cardParts,
   hostParts,
   modelKinds,
   neutral,
@@ -172,6 +173,17 @@ const host = graph({
   palette: hostParts,
 });
 
+const card = graph({
+  title: "The whole GPU",
+  description:
+    "The GPU line of `highwater-report show` over time: what this process holds, what others hold, and what is free. The parts sum to the card.",
+  empty: "This device is no GPU",
+  unit: "bytes",
+  queries: eachOf(cardParts, (part) => lineOfNewest(onDevice("card_bytes", `part="${part}"`))),
+  palette: cardParts,
+  stacked: true,
+});
+
 const restOfGpu = graph({
   title: "On the GPU, beside tensors",
   description:
@@ -266,14 +278,7 @@ export const run: Dashboard = dashboard({
   description: "What to change in one run, what makes its peak, and how its ranks compare.",
   variables: [
     ...processChoices("(start|trainer_exit)_timestamp_seconds"),
-    // Reversed, a GPU comes before the host.
-    choice({
-      name: "device",
-      title: "Device",
-      description: "The device shown in detail.",
-      from: series("probe_info", ...ofRank),
-      sort: "reversed",
-    }),
+    deviceChoice(),
     choice({
       name: "depth",
       title: "Scope depth",
@@ -289,9 +294,16 @@ export const run: Dashboard = dashboard({
     {
       height: 5,
       panels: [
-        [17, findings],
+        [17, faults],
         [3, runPeak],
         [4, runPeakPlace],
+      ],
+    },
+    {
+      height: 5,
+      panels: [
+        [17, options],
+        [7, largestBatch],
       ],
     },
     {
@@ -319,8 +331,9 @@ export const run: Dashboard = dashboard({
     {
       height: 8,
       panels: [
-        [12, host],
-        [12, restOfGpu],
+        [8, card],
+        [8, restOfGpu],
+        [8, host],
       ],
     },
     {

@@ -38,7 +38,7 @@ export const ofRank: string[] = [ofRun, 'rank="$rank"'];
 
 /** A metric of the chosen rank and device. */
 export function onDevice(metric: string, ...matchers: string[]): string {
-  return series(metric, ...ofRank, 'device="$device"', ...matchers);
+  return series(metric, ...ofRank, 'device=~"$device"', ...matchers);
 }
 
 const ofProcess = (metric: string): string => series(metric, ...ofRank, 'trainer=~"$trainer"');

@@ -1,13 +1,11 @@
 //! Asks a real Prometheus what Grafana would ask it for one of the dashboards.
 
 use highwater_tests::{PATIENCE, Prometheus, eventually};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::fmt::Debug;
 use std::time::{Instant, UNIX_EPOCH};
 
 const RANGE_SECONDS: f64 = 900.0;
-/// Grafana's number for a variable whose values are in reverse alphabetical order.
-const REVERSED: u64 = 2;
 
 pub struct Dashboard<'a> {
     prometheus: &'a Prometheus,
@@ -45,19 +43,31 @@ impl<'a> Dashboard<'a> {
         dashboard
     }
 
-    fn fill(&mut self, variable: &Value, choice: Option<&str>) {
-        let name = text(&variable["name"]);
-        let query = self.interpolate(&variable["query"]);
+    /// The values in a variable's list, in their order.
+    pub fn choices(&self, name: &str) -> Vec<String> {
+        let mut variables = list(&self.json["templating"]["list"]).iter();
+        let query = &variables.find(|it| it["name"] == name).expect(name)["query"];
+        if let Some(expr) = text(query).strip_prefix("query_result") {
+            // The variable's pattern takes the text from the label `shown`, by which Grafana sorts.
+            let mut rows = self.ask(&json!({"expr": expr, "instant": true}));
+            rows.sort_by_key(|(labels, _)| text(&labels["shown"]).to_owned());
+            return rows.iter().map(|it| text(&it.0[name]).into()).collect();
+        }
+        let query = self.interpolate(query);
         let arguments = query.strip_prefix("label_values(").unwrap();
         let (series, label) = arguments.trim_end_matches(')').rsplit_once(", ").unwrap();
         let path = format!("/api/v1/label/{label}/values");
         let answer = self.prometheus.get(&path, &[("match[]", series)]);
-        let mut values: Vec<&str> = list(&answer["data"]).iter().map(text).collect();
-        if variable["sort"] == REVERSED {
-            values.reverse();
-        }
-        let value = values
-            .into_iter()
+        list(&answer["data"])
+            .iter()
+            .map(|it| text(it).into())
+            .collect()
+    }
+
+    fn fill(&mut self, variable: &Value, choice: Option<&str>) {
+        let name = text(&variable["name"]);
+        let values = self.choices(name);
+        let value = (values.iter().map(String::as_str))
             .find(|&value| choice.is_none_or(|choice| choice == value));
         if value.is_none() {
             self.unfilled.push(format!("variable {name}"));

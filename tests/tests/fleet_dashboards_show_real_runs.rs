@@ -66,8 +66,13 @@ fn every_query_has_data_for_two_ranks_with_faults() {
     settles(|| open("fleet", "").blanks(), [""; 0]);
     for rank in ["0", "1"] {
         // The host's allocator has no cache that we can see, and is no GPU's. The next test has one.
+        // Which ranks have faults, options and a largest batch is for the findings' tests to say.
+        let is_checked = |blank: &String| {
+            let elsewhere = ["The whole GPU", "Faults", "Options", "Largest batch"];
+            !elsewhere.iter().any(|title| blank.starts_with(title))
+        };
         settles(
-            || open("run", rank).blanks(),
+            || Vec::from_iter(open("run", rank).blanks().into_iter().filter(is_checked)),
             [
                 "Memory under capacity: cached",
                 "On the GPU, beside tensors: outside",
@@ -83,7 +88,7 @@ fn every_query_has_data_for_two_ranks_with_faults() {
     // Each fault is named where it is.
     let is_leak = |(row, _): &(Value, f64)| row["kind"] == "leak" && row["scope"] == "fault.leak";
     settles(
-        || open("run", "0").panel("Findings").iter().any(is_leak),
+        || open("run", "0").panel("Faults").iter().any(is_leak),
         true,
     );
     let spiked = open("run", "1");

@@ -63,8 +63,8 @@ fn the_run_dashboard_returns_to_the_living_process_when_its_twin_dies() {
         assert_eq!(run.values("The run's peak"), [90.0]);
         let by_origin = [20., 0., 0., 0., 0., 70., 0., 0., 0.];
         assert_eq!(run.values("The run's peak by origin"), by_origin);
-        assert_eq!(run.values("Findings"), [30.0]);
-        assert_eq!(run.panel("Findings")[0].0["cure"], "leak");
+        assert_eq!(run.values("Faults"), [30.0]);
+        assert_eq!(run.panel("Faults")[0].0["cure"], "leak");
         assert_eq!(run.values("Scopes that grow most")[..2], [30.0, 10.0]);
         assert_eq!(run.values("Ranks side by side").last(), Some(&-50.0));
     };
@@ -134,4 +134,43 @@ fn the_fleet_dashboard_filters_trainers_deaths_and_gpus_by_owner() {
         [&rows[0].0["user"], &rows[0].0["workload_pod"]],
         ["u1", "gpt-0"]
     );
+}
+
+#[test]
+#[ignore = "needs Prometheus; run tests/run"]
+fn a_gpu_run_opens_on_its_gpu_with_its_faults_options_batch_and_card() {
+    let node = Node::default();
+    let finding = |kind, level, bytes, phase| json!({"kind": kind, "level": level, "bytes": bytes, "phase": phase});
+    let host = json!({"device": "cpu", "probe": "allocator", "lifetime_peak": 5});
+    let gpu = json!({
+        "device": "cuda:0", "probe": "libtorch", "lifetime_peak": 700, "largest_batch": 24,
+        "card": {"total": 1000, "tensors": 400, "cache": 300, "outside": 50, "other_processes": 100, "free": 150},
+        "findings": [
+            finding("graph_kept", "fault", 40, "eval"),
+            finding("graph_kept", "option", 90, "optimizer"),
+            finding("activations", "option", 300, "forward"),
+        ],
+    });
+    let _trainers = [
+        publish(&node, "a", json!({"run": "on-cpu", "devices": [host]})),
+        publish(&node, "b", json!({"run": "on-gpu", "devices": [gpu, host]})),
+    ];
+    let exporter = node.exporter();
+    let prometheus = Prometheus::start(&[exporter.address], &[]);
+    let open = |chosen: &[(&str, &str)]| Dashboard::open(&prometheus, "run", chosen);
+    settles(|| open(&[("run", "on-cpu")]).choices("device"), ["cpu"]);
+
+    // Grafana would keep `cpu` if this list had it.
+    let run = open(&[("run", "on-gpu")]);
+    assert_eq!(run.choices("device"), ["cuda:0", "cpu|host"]);
+    assert_eq!(run.values("The run's peak"), [700.0]);
+    assert_eq!(run.values("Faults"), [40.0]);
+    assert_eq!(run.values("Options").iter().sum::<f64>(), 390.0);
+    assert_eq!(run.values("Largest batch"), [24.0]);
+    settles(
+        || open(&[("run", "on-gpu")]).values("The whole GPU"),
+        [400., 300., 0., 50., 100., 150.],
+    );
+    let host = open(&[("run", "on-gpu"), ("device", "cpu|host")]);
+    assert_eq!(host.values("The run's peak"), [5.0]);
 }

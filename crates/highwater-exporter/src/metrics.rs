@@ -64,6 +64,8 @@ metrics! {
         "What CUDA graphs keep for the temporaries of a replay. It is part of the allocated bytes.";
     OUTSIDE_ALLOCATOR = "outside_allocator_bytes", Device []
         "What this process holds on the GPU outside its allocator: the context, NCCL's buffers and other libraries' memory.";
+    CARD = "card_bytes", Device [part]
+        "The whole GPU as this trainer sees it. Sums to the card, without the driver's reserve.";
     PROCESS_RESIDENT = "process_resident_bytes", Trainer [part]
         "What the process holds on the host. `pinned` is also part of `process` or of `mapped`.";
     CAPACITY = "capacity_bytes", Device []

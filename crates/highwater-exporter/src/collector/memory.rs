@@ -55,6 +55,17 @@ fn now(out: &mut Families, live: &[&Status]) {
     out.devices(&OUTSIDE_ALLOCATOR, live, |f, d| {
         f.add(&[], d.card.and_then(|card| card.outside))
     });
+    out.devices(&CARD, live, |f, d| {
+        if let Some(card) = d.card {
+            f.add(&["tensors"], card.tensors);
+            f.add(&["cache"], card.cache);
+            f.add(&["graph_pools"], card.graph_pools);
+            f.add(&["outside"], card.outside);
+            f.add(&["other_processes"], card.other_processes);
+            f.add(&["unattributed"], card.unattributed);
+            f.add(&["free"], card.free);
+        }
+    });
     out.trainers(&PROCESS_RESIDENT, live, |f, t| {
         if let Some(resident) = t.resident {
             f.add(&[Memory::Process.as_str()], resident.process);

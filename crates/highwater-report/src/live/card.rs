@@ -107,6 +107,9 @@ fn memory(summary: &Summary, device: &DeviceStatus) -> Markup {
             @for (name, size) in limits {
                 @if let Some(size) = size { div { dt { (name) } dd { (bytes(size)) } } }
             }
+            @for (name, batch) in [("Batch", summary.batch), ("Largest batch", summary.largest_batch)] {
+                @if let Some(batch) = batch { div { dt { (name) } dd { (batch) } } }
+            }
         }
         div.notes { (lead::notes(summary)) }
     }
