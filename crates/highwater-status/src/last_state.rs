@@ -1,6 +1,6 @@
 //! `last.bin`: a trainer's open scopes and last readings, in a mapped file that outlasts SIGKILL.
 //!
-//! The file is an array of native-endian 64-bit words, and docs/formats.md has its layout. A trainer
+//! The file is an array of native-endian 64-bit words, and `layout.rs` describes them. A trainer
 //! updates it with plain stores, and makes no system call for it.
 
 mod death;

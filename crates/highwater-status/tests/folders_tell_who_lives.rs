@@ -82,7 +82,7 @@ fn a_trainer_that_lets_go_without_a_word_was_killed_in_its_open_scope() {
     assert_eq!(death(&path), (ExitReason::Killed, None, None, Some(1)));
 }
 
-/// The sample is laid out from docs/formats.md, not by the writer.
+/// The sample is laid out from the table in `last_state/layout.rs`, not by the writer.
 #[test]
 fn a_version_1_last_bin_opens_whole() {
     let word = |text: &[u8; 8]| u64::from_ne_bytes(*text);

@@ -1,4 +1,32 @@
 //! Which word of `last.bin` holds what.
+//!
+//! The file has 14,224 words of 64 bits, in the machine's byte order. A kill can tear a record that is
+//! being written, so each record has two slots and a counter. The whole slot is number (counter mod 2).
+//!
+//! | word | holds |
+//! | --- | --- |
+//! | 0, 1 | the number whose little-endian bytes are `hwlast\0\0`, and the version |
+//! | 2, 3 | the finished steps, and the failed steps |
+//! | 4 | when the last status was taken, as the bits of a 64-bit float |
+//! | 5, 6, 7 | the size of the last refused allocation, its time as a float, and 1 if its thread has no record here |
+//! | *D* = 16 + 16 *d*, for 32 devices | the device: 0 for none, 1 for `cpu`, 2 + *n* for `cuda:n`, 2³³ + *n* for `wgpu:n` |
+//! | *D* + 2, and *D* + 3 + 5 × slot | the counter of its level, and the level |
+//! | *D* + 13, *D* + 14 | the counter of its peak, and a copy of the peak's bytes for the writer's own use |
+//! | *T* = 528 + 144 *t*, for 64 threads | the counter of the thread's place, which counts its boundaries |
+//! | *T* + 1 | that counter plus 1, if the host has since refused the thread an allocation |
+//! | *T* + 16 + 64 × slot | the thread's place |
+//! | 9,744 + 70 × (2 *d* + slot) | the device's peak |
+//!
+//! - A **level** has 5 words: the allocated bytes, and the model data among them as parameters,
+//!   gradients, optimizer state and other.
+//! - A **place** has 64 words. The first is 0 if nothing is open, 2 for a thread of the training loop,
+//!   and 1 for any other. Then come the phase (0 to 4: forward, backward, optimizer, eval, other), the
+//!   step plus 1 or else 0, the path's length, and the path in UTF-8.
+//! - A **peak** has 70 words: a level, the number of steps before it, and a place.
+//!
+//! Version 1 ends before the peaks. It keeps those of the first six devices in words *T* + 2 to *T* + 15
+//! of all threads, as one array, and a device's allocated bytes also in *D* + 1. The first release's
+//! files have only those bytes, the devices and the threads' records.
 
 /// The most devices that a tracker measures.
 pub const MAX_DEVICES: usize = 32;

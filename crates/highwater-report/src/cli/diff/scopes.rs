@@ -1,4 +1,7 @@
 //! Two runs, scope by scope.
+//!
+//! A run that is no worse in any peak or baseline should pass. So a scope that has grown fails only
+//! if memory also peaks higher in it, its figures are no estimates, and the [`Trend`] allows it.
 
 use super::limits::Limits;
 use super::result::{Change, Figure};
