@@ -90,6 +90,7 @@ pub fn find(evidence: &Evidence, device: &DeviceEvidence) -> (Vec<Finding>, Vec<
         .collect();
     verdicts.extend(RULES_WITH_REPLAY.iter().filter_map(|rule| rule(&run)));
     (verdicts.iter_mut()).for_each(|it| it.finding.level = it.finding.level());
+    (verdicts.iter_mut()).for_each(|it| leak::holders::add_holder(&run, &mut it.finding));
     let all: Vec<_> = verdicts.iter().map(|it| it.finding.clone()).collect();
     verdicts.retain(|it| !all.iter().any(|cause| explains(&run, cause, &it.finding)));
     verdicts.sort_by_key(|Verdict { finding, .. }| {
@@ -105,6 +106,11 @@ fn explains(run: &Run<'_>, cause: &Finding, other: &Finding) -> bool {
     use FindingKind::*;
     let is_larger = cause.bytes >= other.bytes / 2;
     match (cause.kind, other.kind) {
+        (Leak, other_kind)
+            if other_kind != Leak && cause.holder.is_some() && cause.holder == other.holder =>
+        {
+            true
+        }
         (Leak, OutsideAllocator) => cause.memory == Some(Memory::Outside),
         // That leak has filled the card, so neither the request nor the cache is at fault.
         (Leak, Cache | LargeBlock) if cause.memory == Some(Memory::Outside) => {

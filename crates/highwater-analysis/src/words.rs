@@ -3,6 +3,7 @@
 pub(crate) mod advice;
 pub mod changes;
 pub(crate) mod cures;
+pub(crate) mod holders;
 pub mod names;
 pub mod out_of_memory;
 pub mod text;

@@ -2,6 +2,7 @@
 
 mod calls;
 mod chunks;
+mod holders;
 mod libraries;
 mod model_data;
 mod modules;
@@ -146,6 +147,8 @@ mod _native {
     use crate::calls::hook_calls;
     #[pymodule_export]
     use crate::chunks::Chunk;
+    #[pymodule_export]
+    use crate::holders::{report_holder, suspect_memory, update_holder};
     #[pymodule_export]
     use crate::libraries::{load_frame_reader, load_shim};
     #[pymodule_export]

@@ -4,7 +4,7 @@
 use crate::breakdown::{ModelBytes, OriginBytes};
 use crate::exit::ExitReason;
 use crate::facts::Facts;
-use crate::holder::Holder;
+use crate::holder::Holding;
 use crate::location::{Location, Phase};
 use crate::macros::{named_enum, records};
 use crate::moment::{Block, Moment};
@@ -41,7 +41,7 @@ records! {
         pub facts: Facts,
         /// What keeps the memory of earlier steps alive.
         #[serde(skip_serializing_if = "Vec::is_empty")]
-        pub holders: Vec<Holder>,
+        pub holders: Vec<Holding>,
         /// Whether the job had ended.
         pub has_ended: bool,
         /// Whether the file had no room for the smallest rows and sites.

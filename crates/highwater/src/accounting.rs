@@ -16,6 +16,7 @@ mod device_list;
 pub(crate) mod devices;
 pub(crate) mod fold;
 pub(crate) mod history;
+pub(crate) mod holders;
 pub(crate) mod ledger;
 pub(crate) mod level;
 pub(crate) mod log;

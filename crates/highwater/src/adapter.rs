@@ -20,6 +20,7 @@
 //! | measure a model's `tracing` spans under names of your choice | `hooked_layer`, with the `layer` feature |
 //! | have cures use the framework's words | [`set_framework`] |
 //! | tell what the loop already does | [`update_facts`] |
+//! | name the variables that keep memory alive | [`suspect_memory`], [`report_holder`] |
 //! | report weights that get no gradient | [`note_gradient`] |
 //! | tell what blocks hold, and which grow with the batch | [`is_described`], [`Description`], [`note_batch`] |
 //! | give a large block its shape and dtype | [`describe_tensor`] |
@@ -32,11 +33,13 @@
 
 mod described;
 mod framework;
+mod holders;
 mod tape;
 
 use crate::source::workspaces;
 
 pub use crate::accounting::description::Description;
+pub use crate::accounting::holders::HeldBlock;
 pub use crate::source::built_in::ignore_cuda_pools;
 #[cfg(feature = "layer")]
 pub use crate::tools::layer::{SpanHooks, SpanScopes, hooked_layer};
@@ -49,8 +52,10 @@ pub use described::{is_described, note_all_reads_described, note_batch};
 pub use framework::{describe_tensor, note_gradient, set_framework, update_facts};
 pub use highwater_runtime::with_signals_blocked;
 pub use highwater_status::facts;
+pub use highwater_status::holder;
 pub use highwater_status::measurements::Framework;
 pub use highwater_status::other_memory::{AUTOGRAD_GRAPH, GRAPH_POOLS};
+pub use holders::{report_holder, suspect_memory, update_holders};
 pub use tape::{CallId, Tape};
 
 /// Has `listener` called with each warning that goes to a `tracing` subscriber, and so not to

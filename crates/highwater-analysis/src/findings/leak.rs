@@ -1,14 +1,19 @@
 //! `leak`: memory outlives its step and piles up, with no bound or with no use.
 
 mod bounded;
+pub(super) mod holders;
 mod models;
+mod saving;
 mod suspects;
 
 use super::run::{MIB, Run, place, scope_of, total};
 use crate::growth::{Course, Growth};
+use crate::words::holders as words;
+use highwater_status::holder::Holding;
 use highwater_status::measurements::{GrowingSite, SourceBytes};
 use highwater_status::text::size;
-use highwater_status::{Finding, FindingKind, Phase, build};
+use highwater_status::{Finding, FindingKind, Origin, Phase, build};
+use saving::LetGo;
 use std::cmp::Reverse;
 use suspects::Suspect;
 
@@ -20,15 +25,29 @@ const LEAST_PER_STEP: u64 = 256;
 pub(super) const COARSE_STEPS: u64 = 30;
 const COARSE_BYTES: u64 = 64 * MIB;
 
-/// One finding for each phase that leaks, and notes on growth that is no fault.
+/// One finding for each holder that leaks, or else for each phase, and notes on what is no fault.
 pub(super) fn find(run: &Run<'_>) -> (Vec<Finding>, Vec<String>) {
     let Some(baseline) = &run.measured.baseline else {
         return Default::default();
     };
     let mut suspects = suspects::find(run, baseline);
-    let group = |it: &Suspect| (it.growth.course == Course::Rising, it.phase());
+    for suspect in &mut suspects {
+        suspect.holding = holders::of_suspect(run, suspect);
+    }
+    // Graphs keep blocks of every phase.
+    let has_stray_graphs = suspects
+        .iter()
+        .any(|it| it.holding.is_none() && it.is_of_graphs());
+    let group = |it: &Suspect| {
+        let phase = it
+            .phase()
+            .filter(|_| it.holding.is_none() && !has_stray_graphs);
+        let holding = it.holding.map(std::ptr::from_ref);
+        (it.growth.course == Course::Rising, holding, phase)
+    };
     suspects.sort_by_key(|suspect| (group(suspect), Reverse(suspect.growth.gain)));
     let (mut findings, mut notes) = (Vec::new(), Vec::new());
+    let mut told = Vec::new();
     let garbage = bounded::garbage(run);
     let is_garbage = |phase| garbage.as_ref().is_some_and(|it| it.phase == phase);
     let mut graphs = bounded::graphs(run).filter(|it| !is_garbage(it.phase));
@@ -43,27 +62,53 @@ pub(super) fn find(run: &Run<'_>) -> (Vec<Finding>, Vec<String>) {
         match excuse(run, &sum) {
             _ if garbage.as_ref().is_some_and(holds) => {}
             Some(_) if graphs.as_ref().is_some_and(holds) => {}
-            Some(excuse) => notes.push(format!(
-                "Memory{} grew by {} {excuse}.",
-                place_of(&sum).map_or(String::new(), |place| format!(" allocated {place}")),
-                size(sum.growth.gain)
-            )),
+            Some(note) => {
+                told.extend(
+                    sum.holding
+                        .filter(|it| holders::is_plain(it))
+                        .map(|it| it.holder.clone()),
+                );
+                notes.push(note);
+            }
             None => {
-                graphs.take_if(|it| it.phase == sum.phase() && sum.growth.gain >= it.bytes / 2);
+                let has_holder = |it: &Finding| {
+                    sum.holding
+                        .is_some_and(|own| it.holder.as_ref() == Some(&own.holder))
+                };
+                graphs.take_if(|it| {
+                    has_holder(it) || it.phase == sum.phase() && sum.growth.gain >= it.bytes / 2
+                });
                 findings.push(finding(run, &sum, sites));
             }
         }
     }
-    findings.extend(
-        [garbage, graphs, models::find(run, baseline)]
-            .into_iter()
-            .flatten(),
-    );
+    let models = models::find(run, baseline, &mut notes);
+    findings.extend([garbage, graphs, models].into_iter().flatten());
+    told.extend(findings.iter().filter_map(|it| it.holder.clone()));
+    let others = (run.measured.holders.iter()).filter(|it| !told.contains(&it.holder));
+    for verdict in others.filter_map(|it| holders::judge(run, it)) {
+        match verdict {
+            Ok(finding) => findings.push(finding),
+            Err(note) => notes.push(note),
+        }
+    }
     (findings, notes)
 }
 
-/// Why some growth is no fault, as the end of a sentence.
+/// A note in place of a finding, if some growth is no fault.
 fn excuse(run: &Run<'_>, sum: &Suspect) -> Option<String> {
+    let filling =
+        (sum.holding).and_then(|it| holders::filling(run, it, it.bytes + it.object_bytes));
+    let subject = match sum.holding {
+        Some(holding) => words::subject(holding),
+        None => place_of(sum).map_or("Memory".to_owned(), |it| format!("Memory allocated {it}")),
+    };
+    let note = |reason| format!("{subject} grew by {} {reason}.", size(sum.growth.gain));
+    filling.or_else(|| reason_for(run, sum).map(note))
+}
+
+/// Why some growth is no fault, as the end of a sentence.
+fn reason_for(run: &Run<'_>, sum: &Suspect) -> Option<String> {
     let Growth {
         gain, last, course, ..
     } = sum.growth;
@@ -74,6 +119,10 @@ fn excuse(run: &Run<'_>, sum: &Suspect) -> Option<String> {
         )),
         Course::Slowing => {
             Some("and grows ever more slowly, as a cache does while it fills".into())
+        }
+        Course::Rising if sum.holding.is_some_and(|it| !holders::is_plain(it)) => None,
+        Course::Rising if sum.holding.is_some() && gain < run.measured.peak / 50 => {
+            Some("and still grows, but is under 2% of the peak".into())
         }
         Course::Rising if !run.is_inference() => None,
         Course::Rising if sum.is_copied && is_in_model => {
@@ -124,11 +173,14 @@ fn place_of(suspect: &Suspect) -> Option<String> {
     Some(place_of_site(site, source.as_deref()))
 }
 
-/// Says how fast bytes grow: `4.00 KiB a step`, or `8.00 MiB every 100 steps`.
-fn pace(growth: &Growth) -> String {
+/// Says how fast bytes grow: `4.00 KiB a step`, or `8.00 MiB every 100 steps`. `more` follows the size.
+fn pace(growth: &Growth, more: &str) -> String {
     match growth.jump_gap {
-        Some(gap) => format!("{} every {gap} steps", size(growth.gain / growth.rises)),
-        None => format!("{} a step", size(growth.per_step)),
+        Some(gap) => format!(
+            "{}{more} every {gap} steps",
+            size(growth.gain / growth.rises)
+        ),
+        None => format!("{}{more} a step", size(growth.per_step)),
     }
 }
 
@@ -136,20 +188,75 @@ fn pace(growth: &Growth) -> String {
 fn finding(run: &Run<'_>, sum: &Suspect, sites: &[Suspect]) -> Finding {
     let mut growth = sum.growth;
     growth.jump_gap.take_if(|_| sum.is_copied);
-    let place = match place_of(sum) {
-        None => String::new(),
-        Some(place) if growth.gain - sites[0].growth.gain <= growth.gain / 10 => {
-            format!(", allocated {place}")
-        }
-        Some(place) => format!(", allocated in {} places, most of all {place}", sites.len()),
-    };
-    let (rate, so_far, since) = (
-        pace(&growth),
+    let place = place_of(sum).map(|place| match growth.gain - sites[0].growth.gain {
+        rest if rest <= growth.gain / 10 => format!("allocated {place}"),
+        _ => format!("allocated in {} places, most of all {place}", sites.len()),
+    });
+    let so_far = format!(
+        "{} since about step {}",
         size(growth.gain),
-        growth.first.saturating_sub(1),
+        growth.first.saturating_sub(1)
     );
+    let mut finding = build!(Finding {
+        kind: FindingKind::Leak,
+        bytes: growth.gain,
+        bytes_per_step: Some(growth.per_step),
+        phase: sum.phase(),
+        scope: sum.site.and_then(|site| scope_of(&site.location)),
+        source: sum.site.and_then(|site| source(site, sum.is_copied)),
+    });
+    let grown = Vec::from_iter(sites.iter().filter_map(|it| it.site));
+    let stays = sum.holding.map_or(0.0, holders::share_that_stays);
+    let let_go = LetGo {
+        // The cure of a growing copy is a limit, which only the user can choose.
+        is_kept: &|life| match grown.len() < sites.len() {
+            true => life.origin == Origin::Earlier && life.kind.is_none(),
+            false => !sum.is_copied && saving::is_old_at(run, life, &grown),
+        },
+        freed: &|all| all.min((growth.gain + growth.per_step) as f64) * (1.0 - stays),
+    };
+    match sum.holding {
+        Some(holding) => {
+            let place = match sites.iter().all(Suspect::is_of_graphs) {
+                true => Some("that of the graphs' nodes, on the host".to_owned()),
+                false => place,
+            };
+            finding.text = text_with_holder(holding, &pace(&growth, " more"), &so_far, place);
+            holders::explain(run, &mut finding, holding, &let_go);
+        }
+        None => {
+            let (what, cure) = without_holder(run, sum, sites);
+            let place = place.map(|place| format!(", {place}")).unwrap_or_default();
+            finding.text = format!(
+                "Memory grows by {}{place}. {what} {so_far}.",
+                pace(&growth, "")
+            );
+            finding.cure = format!("{cure} {}", run.cures().name);
+            saving::promise(run, &mut finding, &let_go);
+        }
+    }
+    finding
+}
+
+fn text_with_holder(holding: &Holding, pace: &str, so_far: &str, place: Option<String>) -> String {
+    let place = place.map(|it| format!(" The memory is {it}."));
+    format!(
+        "{} keeps {pace}, and has added {so_far}.{}{}",
+        words::subject(holding),
+        words::reasons(holding),
+        place.unwrap_or_default()
+    )
+}
+
+/// The start of a sentence about the blocks, and their cure.
+fn without_holder(run: &Run<'_>, sum: &Suspect, sites: &[Suspect]) -> (&'static str, String) {
     let cures = run.cures();
-    let (what, cure) = match (sum.site, sum.is_copied) {
+    let has_gradients = sites.iter().any(|it| it.phase() == Some(Phase::Backward));
+    if has_gradients && sites.iter().any(Suspect::is_of_graphs) {
+        let what = "Gradients stay alive together with autograd graphs, and have added";
+        return (what, cures.graph_of_gradient.to_owned());
+    }
+    match (sum.site, sum.is_copied) {
         (Some(_), true) => (
             "A block is replaced by ever larger ones, which have added",
             cures.bound.to_owned(),
@@ -167,15 +274,5 @@ fn finding(run: &Run<'_>, sum: &Suspect, sites: &[Suspect]) -> Finding {
             "Highwater can't see the blocks, which have added",
             format!("{} {}", cures.look_for_leak, cures.detach),
         ),
-    };
-    build!(Finding {
-        kind: FindingKind::Leak,
-        bytes: growth.gain,
-        bytes_per_step: Some(growth.per_step),
-        phase: sum.phase(),
-        scope: sum.site.and_then(|site| scope_of(&site.location)),
-        text: format!("Memory grows by {rate}{place}. {what} {so_far} since about step {since}."),
-        cure: format!("{cure} {}", cures.name),
-        source: sum.site.and_then(|site| source(site, sum.is_copied)),
-    })
+    }
 }

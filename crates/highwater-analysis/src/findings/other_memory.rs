@@ -4,8 +4,10 @@
 //! These figures overlap with the tensors and with each other. The more specific kind of memory gets
 //! the finding, so that one leak is reported once.
 
+use super::leak::holders;
 use super::run::{MIB, Run, total};
 use crate::growth::{Course, Growth, gain_since};
+use crate::words::holders as words;
 use highwater_status::other_memory::{AUTOGRAD_GRAPH, Curve, Memory};
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, build};
@@ -84,15 +86,39 @@ impl<'a> Rise<'a> {
         )
     }
 
-    fn finding(&self, subject: &str, cure: &str) -> Finding {
-        build!(Finding {
+    /// A finding, or else a note if a buffer with a limit is filling. `cure` is for no known holder.
+    fn tell(
+        &self,
+        run: &Run<'_>,
+        subject: &str,
+        cure: &str,
+        notes: &mut Vec<String>,
+    ) -> Option<Finding> {
+        let mut finding = build!(Finding {
             kind: FindingKind::Leak,
             memory: Some(self.curve.memory),
             bytes: self.growth.gain,
             bytes_per_step: Some(self.growth.per_step),
             text: format!("{subject} {}", self.sentences()),
             cure: cure.to_owned(),
-        })
+        });
+        // The search sees only this process's objects.
+        let holding = holders::of_objects(run, self.growth.per_step)
+            .or_else(|| holders::of_graphs(run).filter(|_| self.curve.memory == Memory::Process));
+        if let Some(holding) = holding.filter(|_| self.curve.memory != Memory::Workers) {
+            if let Some(note) = holders::filling(run, holding, holding.object_bytes) {
+                notes.push(note);
+                return None;
+            }
+            finding.text += &format!(
+                " {} keeps more with each step.{}",
+                words::subject(holding),
+                words::reasons(holding)
+            );
+            finding.holder = Some(holding.holder.clone());
+            finding.cure = words::cure(holding, run.is_training());
+        }
+        Some(finding)
     }
 }
 
@@ -124,7 +150,9 @@ pub(super) fn add_leaks(run: &Run<'_>, leaks: &mut Vec<Finding>, notes: &mut Vec
         (Memory::Outside, outside, cures.outside),
     ];
     for (memory, subject, cure) in kinds {
-        leaks.extend(Rise::largest_leak(run, memory).map(|leak| leak.finding(subject, cure)));
+        leaks.extend(
+            Rise::largest_leak(run, memory).and_then(|it| it.tell(run, subject, cure, notes)),
+        );
     }
 }
 
@@ -142,7 +170,7 @@ fn process_leak(
         .filter(|it| it.bytes_per_step.is_some());
     if let Some(largest) = growing.max_by_key(|leak| leak.bytes) {
         if rise.growth.per_step > tensors_rate && rise.growth.course == Course::Rising {
-            add_true_size(largest, &rise, tensors_rate);
+            add_true_size(run, largest, &rise, tensors_rate);
         }
         return None;
     }
@@ -174,7 +202,7 @@ fn process_leak(
         Some(_) => "The process's memory on the host, outside its tensors,",
         None => "The process's memory on the host",
     };
-    Some(rise.finding(subject, run.cures().process))
+    rise.tell(run, subject, run.cures().process, notes)
 }
 
 fn is_of_graphs(leak: &Finding) -> bool {
@@ -182,13 +210,16 @@ fn is_of_graphs(leak: &Finding) -> bool {
 }
 
 /// Tells in a leak of the host's tensors that the process grows faster than they do.
-fn add_true_size(leak: &mut Finding, rise: &Rise<'_>, tensors_rate: u64) {
+fn add_true_size(run: &Run<'_>, leak: &mut Finding, rise: &Rise<'_>, tensors_rate: u64) {
     if is_of_graphs(leak) && rise.growth.is_steady() && rise.growth.gain >= LEAST_OF_GRAPHS {
         let of_others = tensors_rate - leak.bytes_per_step.unwrap_or(0);
         leak.bytes = rise.growth.gain.max(leak.bytes);
         leak.bytes_per_step = Some(rise.growth.per_step - of_others);
+        let holding =
+            (run.measured.holders.iter()).find(|it| leak.holder.as_ref() == Some(&it.holder));
+        let subject = holding.map_or("Something".to_owned(), words::subject);
         leak.text = format!(
-            "The autograd graphs of earlier steps stay alive, and the process's memory on the host {}",
+            "{subject} keeps the autograd graphs of earlier steps, and the process's memory on the host {}",
             rise.sentences()
         );
     } else if rise.is_leak() && rise.growth.per_step / 2 > tensors_rate {

@@ -12,6 +12,8 @@ pub(crate) struct Cures {
     pub look_for_leak: &'static str,
     /// For tensors that stay because they hold a graph.
     pub detach: &'static str,
+    /// For gradients that keep the graphs that keep them.
+    pub graph_of_gradient: &'static str,
     /// For memory that only the garbage collector frees.
     pub garbage: &'static str,
     /// For the weights of models that have been replaced.
@@ -31,6 +33,7 @@ const NEUTRAL: Cures = Cures {
     stop_keeping: "Stop keeping them.",
     look_for_leak: "Look for what each step adds to a list or a sum.",
     detach: "If they are tensors that hold a graph, detach them, or keep a plain number in place of a loss.",
+    graph_of_gradient: "Keep no gradient that has a graph of its own past its step.",
     garbage: "Break the cycle of references that keeps it.",
     old_models: "Drop each model and its optimizer when you are done with them, and keep a saved file in place of a model.",
     name: "If the memory is meant to stay, name it with `ModelData::named`.",
@@ -50,6 +53,7 @@ const CANDLE: Cures = Cures {
 
 const PYTORCH: Cures = Cures {
     detach: "If they are tensors that hold a graph, `.detach()` them, or keep `.item()` of a loss.",
+    graph_of_gradient: "`backward(create_graph=True)` ties each gradient and its tensor into a cycle that nothing frees: use `torch.autograd.grad`.",
     garbage: "An object that holds these tensors refers to itself, as through a bound method, a closure or a caught exception. Break that cycle, or use a `weakref`.",
     old_models: "Keep no finished model, optimizer or scheduler. If one of them refers to itself, break that cycle, or call `gc.collect()` after each.",
     name: "If the memory is meant to stay, name it with `highwater.name`.",

@@ -60,6 +60,17 @@ def user_line() -> str | None: ...
 def update_facts(json: str) -> None:
     """Replaces the fields of the core's `Facts` that the object has."""
 
+def suspect_memory(is_last: bool) -> int | None:
+    """The bytes of growth that want a holder, or `None` if no search is due. It waits for the fold."""
+
+def report_holder(
+    found: object, blocks: list[tuple[int | None, int, float, float | None]]
+) -> int | None:
+    """Takes a `Holding` and its blocks. Returns how much it has grown, or `None` if it is empty."""
+
+def update_holder(
+    path: str, *, source: str | None = None, limit: int | None = None, held: str | None = None
+) -> None: ...
 def hook_setter(descriptor: object, assigning: Callable[[Tensor, Tensor], None]) -> None:
     """Calls `assigning` with the object and the value, unless that is `None`, before each assignment."""
 

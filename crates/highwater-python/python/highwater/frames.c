@@ -57,3 +57,18 @@ size_t highwater_user_line(const char *skipped, char *out, size_t room) {
   }
   return 0;
 }
+
+#if PY_VERSION_HEX < 0x030D0000
+// Returns a new dict of a function's variables. It needs the GIL. `f_locals` would store that dict
+// in the frame, where it keeps the values alive and changes what `locals()` has returned.
+PyObject *highwater_locals(PyFrameObject *object) {
+  _PyInterpreterFrame *frame = object->f_frame;
+  PyObject *variables = PyDict_New();
+  for (int at = 0; variables && at < frame->f_code->co_nlocalsplus; at++) {
+    PyObject *name = PyTuple_GET_ITEM(frame->f_code->co_localsplusnames, at);
+    PyObject *value = frame->localsplus[at];
+    if (value && PyDict_SetItem(variables, name, value) < 0) Py_CLEAR(variables);
+  }
+  return variables;
+}
+#endif

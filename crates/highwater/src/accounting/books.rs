@@ -3,6 +3,7 @@
 use super::chunks::ChunkTable;
 use super::described_stretches::DescribedStretches;
 use super::devices::Devices;
+use super::holders::Holders;
 use super::names::ScopeNames;
 use super::other_memory::OtherMemory;
 use super::progress::Progress;
@@ -18,6 +19,7 @@ pub(crate) struct Books {
     pub described: Lock<DescribedStretches>,
     pub shapes: Lock<Shapes>,
     pub weights: Lock<Weights>,
+    pub holders: Lock<Holders>,
     pub other_memory: OtherMemory,
 }
 
@@ -31,6 +33,7 @@ impl Books {
             described: Lock::default(),
             shapes: Lock::default(),
             weights: Lock::default(),
+            holders: Lock::default(),
             other_memory: OtherMemory::default(),
         }
     }

@@ -250,6 +250,11 @@ impl Log {
         self.appending.lock().marks.line_of(address)
     }
 
+    /// How many requests the allocator has refused.
+    pub fn refusals(&self) -> u64 {
+        (self.appending.lock().last_refusal).map_or(0, |last| last.number + 1)
+    }
+
     /// Whether the allocator has ever reported a block. A hook may be in place and see nothing.
     #[inline]
     pub fn has_events(&self) -> bool {

@@ -87,6 +87,12 @@ impl Samples {
         }
     }
 
+    /// The most that the process has held on the host, and on GPUs outside its allocators.
+    pub fn highest(&self) -> u64 {
+        let outside = self.fullest_cards.values().filter_map(|card| card.outside);
+        self.resident_peak.map_or(0, |it| it.process) + outside.sum::<u64>()
+    }
+
     /// Adds a sample to a curve, and returns that curve.
     pub fn add(&mut self, owner: Owner, memory: Memory, step: u64, bytes: u64) -> &mut Curve {
         let is_it =

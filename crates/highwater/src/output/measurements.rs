@@ -46,6 +46,7 @@ pub(super) fn measure(
     let measurements = build!(Measurements {
         framework: framework::current(),
         facts: framework::facts(),
+        holders: books.holders.lock().on(status.device),
         has_ended,
         is_coarse: probe.built_in == Some(BuiltIn::ResidentMemory) || probe.sees_whole_device,
         is_pool: probe.built_in == Some(BuiltIn::CudaPool),

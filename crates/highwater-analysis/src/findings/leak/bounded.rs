@@ -2,7 +2,10 @@
 //! or a rollout, so what they hold has to decide.
 
 use super::super::run::{FLOOR, Run, scope_of, total};
-use super::{LEAST_BYTES, place_of_site, source};
+use super::saving::{self, LetGo};
+use super::{LEAST_BYTES, holders, place_of_site, source};
+use crate::words::holders as words;
+use highwater_status::holder::{Holding, Keeper};
 use highwater_status::measurements::GrowingSite;
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Origin, Phase, build};
@@ -33,40 +36,97 @@ pub(super) fn graphs(run: &Run<'_>) -> Option<Finding> {
     // Named memory is in the sites if its blocks aren't known, but never in the baseline.
     let bytes = sum(|site| site.old_bytes.high());
     let is_confirmed = run.measured.baseline.as_ref()?.old.high() >= bytes / 2;
-    let site = piles.max_by_key(|site| site.old_bytes.high())?;
-    let text = format!(
-        "The graphs of up to {} earlier steps stay alive, and take {}.",
-        steps_held(site),
-        size(bytes)
-    );
+    let sites = Vec::from_iter(piles);
+    let site = sites.iter().max_by_key(|site| site.old_bytes.high())?;
+    let pile = Pile {
+        sites: &sites,
+        largest: site,
+        bytes,
+        what: format!("graphs of up to {} earlier steps", steps_held(site)),
+        holding: holder(run, &sites, words::keeps_graphs),
+    };
     let cure = format!("{} {}", run.cures().look_for_leak, run.cures().detach);
-    (is_graph && is_confirmed && bytes >= LEAST_BYTES).then(|| finding(site, bytes, &text, cure))
+    let text = format!("The {} stay alive, and take {}.", pile.what, size(bytes));
+    (is_graph && is_confirmed && bytes >= LEAST_BYTES).then(|| pile.finding(run, text, cure))
 }
 
 /// Blocks of earlier steps that only the garbage collector has freed.
 pub(super) fn garbage(run: &Run<'_>) -> Option<Finding> {
     let piles = piles(run).filter(|site| site.garbage > site.old_bytes.high() / 2);
     let bytes = total(piles.clone().map(|site| site.garbage));
-    let site = piles.max_by_key(|site| site.garbage)?;
+    let sites = Vec::from_iter(piles);
+    let site = sites.iter().max_by_key(|site| site.garbage)?;
+    let pile = Pile {
+        sites: &sites,
+        largest: site,
+        bytes,
+        what: format!("garbage of up to {} earlier steps", steps_held(site)),
+        holding: holder(run, &sites, |it| it.keeper == Keeper::Cycle),
+    };
+    let cure = run.cures().garbage.to_owned();
     let text = format!(
         "Garbage of up to {} earlier steps waits for the collector, and takes {}.",
         steps_held(site),
         size(bytes)
     );
     let matters = bytes >= FLOOR.max(run.measured.peak / 20);
-    matters.then(|| finding(site, bytes, &text, run.cures().garbage.to_owned()))
+    matters.then(|| pile.finding(run, text, cure))
 }
 
-fn finding(largest: &GrowingSite, bytes: u64, text: &str, cure: String) -> Finding {
-    let source = source(largest, false);
-    let place = place_of_site(largest, source.as_deref());
-    build!(Finding {
-        kind: FindingKind::Leak,
-        bytes,
-        phase: Some(largest.location.phase),
-        scope: scope_of(&largest.location),
-        text: format!("{text} The largest part is allocated {place}."),
-        cure,
-        source,
-    })
+/// Of the holdings that `fits` picks, the one that has most old blocks of these sites.
+fn holder<'a>(
+    run: &Run<'a>,
+    sites: &[&GrowingSite],
+    fits: fn(&Holding) -> bool,
+) -> Option<&'a Holding> {
+    let of_sites = |it| {
+        holders::bytes_in(it, |part| {
+            part.origin == Origin::Earlier && sites.iter().any(|it| it.location == part.location)
+        })
+    };
+    let holdings = (run.measured.holders.iter()).filter(|it| fits(it) && of_sites(it) > 0);
+    holdings.max_by_key(|it| of_sites(it))
+}
+
+struct Pile<'a> {
+    sites: &'a [&'a GrowingSite],
+    largest: &'a GrowingSite,
+    bytes: u64,
+    /// What it is, without an article.
+    what: String,
+    holding: Option<&'a Holding>,
+}
+
+impl Pile<'_> {
+    /// `text` and `cure` are for a pile without a holder.
+    fn finding(&self, run: &Run<'_>, text: String, cure: String) -> Finding {
+        let Self { largest, what, .. } = self;
+        let (source, bytes) = (source(largest, false), size(self.bytes));
+        let place = place_of_site(largest, source.as_deref());
+        let text = match self.holding {
+            Some(it) => format!("{} keeps {bytes} in the {what}.", words::subject(it)),
+            None => text,
+        };
+        let mut finding = build!(Finding {
+            kind: FindingKind::Leak,
+            bytes: self.bytes,
+            phase: Some(largest.location.phase),
+            scope: scope_of(&largest.location),
+            text: format!("{text} The largest part is allocated {place}."),
+            cure,
+            source,
+        });
+        let stays = self.holding.map_or(0.0, holders::share_that_stays);
+        // A loop's own variables keep about one step's blocks.
+        let share = 1.0 - stays.max(1.0 / (steps_held(largest) + 1) as f64);
+        let let_go = LetGo {
+            is_kept: &|life| saving::is_old_at(run, life, self.sites),
+            freed: &|all| all * share,
+        };
+        match self.holding {
+            Some(holding) => holders::explain(run, &mut finding, holding, &let_go),
+            None => saving::promise(run, &mut finding, &let_go),
+        }
+        finding
+    }
 }

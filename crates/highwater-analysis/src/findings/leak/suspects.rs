@@ -8,7 +8,9 @@ use super::super::run::{MIB, Run, total};
 use super::{COARSE_BYTES, COARSE_STEPS};
 use crate::growth::{Course, Growth, STEADY_RISES, gain_since};
 use highwater_status::Phase;
+use highwater_status::holder::Holding;
 use highwater_status::measurements::{Baseline, GrowingSite};
+use highwater_status::other_memory::AUTOGRAD_GRAPH;
 
 /// A growable array doubles ever more rarely. A scratch buffer doesn't grow this often.
 const DOUBLINGS: u64 = 5;
@@ -20,6 +22,8 @@ pub(super) struct Suspect<'a> {
     pub growth: Growth,
     /// Whether a block is replaced by ever larger ones. If not, blocks pile up.
     pub is_copied: bool,
+    /// What keeps the blocks, if the adapter has found it.
+    pub holding: Option<&'a Holding>,
 }
 
 impl<'a> Suspect<'a> {
@@ -28,6 +32,7 @@ impl<'a> Suspect<'a> {
             site: Some(site),
             growth,
             is_copied,
+            holding: None,
         };
         // The number of old blocks has the least noise. A few of them must be alike in size, too.
         let pile = Growth::of(&site.old_blocks, now).and_then(|blocks| match blocks.is_steady() {
@@ -50,6 +55,11 @@ impl<'a> Suspect<'a> {
 
     pub fn phase(&self) -> Option<Phase> {
         self.site.map(|site| site.location.phase)
+    }
+
+    /// Whether its blocks stand for the nodes of autograd graphs.
+    pub fn is_of_graphs(&self) -> bool {
+        (self.site).is_some_and(|site| site.location.scope == AUTOGRAD_GRAPH)
     }
 
     /// Whether the baseline has risen with the site. Something large may have been freed meanwhile,
@@ -141,6 +151,7 @@ fn of_no_site<'a>(
         site,
         growth,
         is_copied: false,
+        holding: None,
     })
 }
 

@@ -1,5 +1,6 @@
 """Builds and loads the shim for this PyTorch, and the frame reader for this Python."""
 
+import ctypes
 import os
 import site
 import sys
@@ -15,6 +16,10 @@ from .._errors import raise_if_interruption
 
 PACKAGE = Path(__file__).parent.parent
 TORCH = Path(torch.__file__).parent
+
+# The compiled `frames.c`, once it is loaded, and how the files begin that aren't the user's.
+frame_reader: ctypes.PyDLL | None = None
+_skipped: tuple[str, ...] = ("",)
 
 
 def cuda_headers() -> Path | None:
@@ -75,7 +80,16 @@ def generated_code() -> list[str]:
     return ["<frozen", "<eval_with_key>", inductor or f"{temporary}/torchinductor_"]
 
 
+def is_users(file: str) -> bool:
+    return not file.startswith(_skipped)
+
+
+def source_text(file: str, line: int) -> str:
+    return f"{file}:{line}"
+
+
 def load_frame_reader() -> None:
+    global frame_reader, _skipped
     paths = sysconfig.get_paths()
     libraries = [
         PACKAGE,
@@ -89,6 +103,7 @@ def load_frame_reader() -> None:
         library = build("frames", (PACKAGE / "frames.c").read_text(), options, sys.version)
         skipped = [*generated_code(), *(f"{folder}{os.sep}" for folder in libraries)]
         _native.load_frame_reader(library, "".join(f"{prefix}\n" for prefix in skipped))
+        frame_reader, _skipped = ctypes.PyDLL(str(library)), tuple(skipped)
     except Exception as error:
         raise_if_interruption(error)
         _native.warn(

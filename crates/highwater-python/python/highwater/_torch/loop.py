@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from .. import _native
 from .facts import Facts
+from .holders.search import Holders
 from .iterations import Iteration, Workload
 from .rank import Rank
 from .shield import failure_text, shielded
@@ -46,10 +47,12 @@ class OpenScope:
 class Loops:
     """What the threads' loops share."""
 
-    def __init__(self) -> None:
+    def __init__(self, holders: Holders) -> None:
+        self.holders = holders
         self.forget()
 
     def forget(self) -> None:
+        self.holders.forget()
         self.local = threading.local()
         self.rank = Rank()
         self.workload = Workload()
@@ -130,6 +133,7 @@ class Loop:
     def end_step(self, error: str | None = None) -> None:
         self.iteration.end()
         if self.step is not None:
+            self.loops.holders.note_step(error is not None)
             self.leave_scopes(error)
             step, self.step, self.passes = self.step, None, 0
             _native.leave(step, error)

@@ -26,6 +26,8 @@ class KnownOptimizer:
     # As of its last update: its number of groups, or 0 before the first, and `unseen_gradients`.
     groups: int = 0
     unseen_gradients: int = 0
+    # How many calls of models had come before that update.
+    last_use: int = 0
 
 
 class ModelData:
@@ -74,6 +76,7 @@ class ModelData:
         """This thread is about to use the gradients, so it may read them."""
         self.mark_replaced()
         known, unseen = self.known(optimizer), _native.unseen_gradients()
+        known.last_use = self.models.calls
         is_new = known.groups != len(optimizer.param_groups)
         if not is_new and known.unseen_gradients == unseen and self.sees_assignments:
             return

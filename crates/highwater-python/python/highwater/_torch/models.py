@@ -30,6 +30,9 @@ class Model:
     prefix: Prefix
     # The first search comes soon, since some layers make tensors in their first call.
     calls_until_search: int = 2
+    # The numbers of its first and its latest call, among the calls of all models.
+    first_use: int = 0
+    last_use: int = 0
 
 
 class Layer:
@@ -51,6 +54,7 @@ class Models:
         self.parents = Parents()
         self.prefixes = Prefixes()
         self.sampled_gpus: set[int] = set()
+        self.calls = 0
 
     def add(self, root: Module) -> None:
         """Names the model's layers. A second model's names begin with its class."""
@@ -118,6 +122,8 @@ class Models:
         if layer is None:
             return None
         model = layer.model
+        model.last_use = self.calls = self.calls + 1
+        model.first_use = model.first_use or self.calls
         model.calls_until_search -= 1
         if model.calls_until_search <= 0:
             root = model.root()

@@ -73,6 +73,7 @@ class Modules:
         is_last = False
         if layer is not None:
             is_last = self.begin_pass(loop, layer, args, options)
+            self.loops.holders.note_call()
         _native.enter_module(id(module), type(module).__name__)
         return OutermostCall(loop, is_last, update is not None)
 

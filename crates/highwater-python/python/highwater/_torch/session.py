@@ -8,8 +8,9 @@ from typing import Literal
 
 import torch
 
-from .. import _native
+from .. import _ending, _native
 from . import cuda_graphs, engine, integrations, libraries, nccl, tensors
+from .holders.search import Holders
 from .loop import Loops
 from .model_data import ModelData
 from .modules import Modules
@@ -29,8 +30,8 @@ class Session:
     def __init__(self) -> None:
         is_tested = (sys.implementation.name, *sys.version_info[:2]) in TESTED_PYTHONS
         has_shim = libraries.load_shim()
-        self.loops = Loops()
         self.model_data = ModelData(has_shim, sees_assignments=bool(is_tested and hook_setters()))
+        self.loops = Loops(Holders(self.model_data))
         self.optimizers = Optimizers(self.loops, self.model_data)
         self.tracked = _native.Weights()
         Modules(self.loops, self.model_data).install(is_native=is_tested)
@@ -85,6 +86,7 @@ class Session:
     def end(self, error: str | None) -> None:
         self.model_data.mark_replaced()
         self.loops.rank.ask_distributed()
+        self.loops.holders.end(_ending.uncaught_error() or sys.exception())
         self.loops.current().end(error)
 
     def forget_parent(self) -> None:

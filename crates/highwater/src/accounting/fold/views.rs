@@ -9,8 +9,9 @@ use super::table::BlockTable;
 use super::trace_buffer::{LazyTrace, TraceBuffer};
 use super::{Fold, OriginHistory};
 use crate::accounting::level::Level;
+use crate::accounting::position::Site;
 use highwater_status::evidence::{Block, Reading};
-use highwater_status::{ModelBytes, Origin};
+use highwater_status::{Kind, ModelBytes, Origin};
 
 /// What the blocks tell of one moment.
 #[derive(Clone, Debug, Default)]
@@ -46,7 +47,44 @@ pub(crate) struct BlocksOfRun {
     pub traced: Vec<TracedBlock>,
 }
 
+/// The live blocks' bytes, as far as a holder may be to blame for them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct KeptBytes {
+    /// The non-model data from before the first step, from earlier steps, and from since then.
+    pub setup: u64,
+    pub earlier: u64,
+    pub recent: u64,
+    pub model: ModelBytes,
+}
+
+/// The history of one live block.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct KeptBlock {
+    pub site: Site,
+    pub origin: Origin,
+    pub kind: Option<Kind>,
+}
+
 impl Fold {
+    pub fn kept_bytes(&self) -> KeptBytes {
+        let sums = &self.table.sums;
+        let (setup, earlier) = (sums.origins[Origin::Setup], sums.origins[Origin::Earlier]);
+        KeptBytes {
+            setup,
+            earlier,
+            recent: sums.origins.total() - setup - earlier,
+            model: sums.model,
+        }
+    }
+
+    pub fn kept(&self, address: u64) -> Option<KeptBlock> {
+        self.table.get(address).map(|block| KeptBlock {
+            site: block.site,
+            origin: self.table.ages.origin(block),
+            kind: block.line.map(|line| line.kind),
+        })
+    }
+
     pub fn sites(&self) -> &Sites {
         &self.table.sites
     }
