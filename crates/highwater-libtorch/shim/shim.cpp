@@ -35,6 +35,7 @@
 #include <exception>
 #include <mutex>
 #include <shared_mutex>
+#include <thread>
 
 namespace {
 
@@ -75,6 +76,8 @@ struct Listener {
   void (*cuda_grows)();
   // Returns whether this thread has just joined a backward pass, and so has to leave it later.
   bool (*operation_begins)(uint64_t forward_thread, int64_t number);
+  // In a quiet pass: a block is about to come or go in an operation that had none before.
+  void (*operation_found)(uint64_t forward_thread, uint64_t number);
   void (*gradient_stored)(const c10::TensorImpl *weight, const c10::TensorImpl *gradient);
   void (*thread_leaves)(bool has_failed);
   void (*witness_freed)(uint64_t witness);
@@ -94,16 +97,47 @@ template <class Work> bool attempt(Work &&work) noexcept {
   }
 }
 
+// The number of the operations that store a gradient.
+constexpr uint64_t UNNUMBERED = UINT64_MAX;
+
+// Whether a quiet pass is running, and the last of its operations that the listener has heard of.
+std::atomic<bool> is_pass_quiet{false};
+std::atomic<uint64_t> last_found{UNNUMBERED};
+
+[[gnu::noinline]] void report_running_operation() noexcept {
+  const auto node = torch::autograd::get_current_node();
+  if (!node || node->sequence_nr() == UNNUMBERED) return;
+  const uint64_t key = node->sequence_nr() + (node->thread_id() << 48);
+  if (key == last_found.load(std::memory_order_relaxed)) return;
+  last_found.store(key, std::memory_order_relaxed);
+  listener.operation_found(node->thread_id(), node->sequence_nr());
+}
+
+// Call this before the listener hears of a block.
+void find_operation() noexcept {
+  if (is_pass_quiet.load(std::memory_order_relaxed)) report_running_operation();
+}
+
+// It is held for a few instructions, where a mutex would cost more than the work.
+struct SpinLock {
+  std::atomic_flag is_held;
+  void lock() noexcept {
+    while (is_held.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
+  }
+  void unlock() noexcept { is_held.clear(std::memory_order_release); }
+};
+
 // Wraps the CPU's allocator. The hook for memory reports would be simpler, but torch.profiler
 // needs that one for itself.
 struct HostAllocator final : c10::Allocator {
   static inline HostAllocator *instance = nullptr;
   c10::Allocator *inner = c10::GetCPUAllocator();
   c10::DeleterFnPtr inner_deleter = inner->raw_deleter();
-  std::mutex lock;
+  SpinLock lock;
   ska::flat_hash_map<void *, size_t> sizes;
 
   c10::DataPtr allocate(size_t bytes) override {
+    if (!is_forked) find_operation();
     try {
       c10::DataPtr block = inner->allocate(bytes);
       follow(block, bytes);
@@ -122,7 +156,7 @@ struct HostAllocator final : c10::Allocator {
     if (!block.compare_exchange_deleter(inner_deleter, &release) && block.get_deleter() != &release) return;
     bool is_new = false;
     attempt([&] {
-      std::lock_guard<std::mutex> held(lock);
+      std::lock_guard held(lock);
       is_new = sizes.emplace(address, bytes).second;
     });
     if (is_new) listener.allocated(HOST, {}, reinterpret_cast<uint64_t>(address), bytes);
@@ -130,7 +164,7 @@ struct HostAllocator final : c10::Allocator {
 
   // Returns the block's size, or 0 if it was never reported.
   size_t forget(void *address) noexcept {
-    std::lock_guard<std::mutex> held(lock);
+    std::lock_guard held(lock);
     auto entry = sizes.find(address);
     if (entry == sizes.end()) return 0;
     size_t bytes = entry->second;
@@ -140,7 +174,10 @@ struct HostAllocator final : c10::Allocator {
 
   static void release(void *address) {
     size_t bytes = is_forked ? 0 : instance->forget(address);
-    if (bytes) listener.freed(HOST, {}, reinterpret_cast<uint64_t>(address), bytes);
+    if (bytes) {
+      find_operation();
+      listener.freed(HOST, {}, reinterpret_cast<uint64_t>(address), bytes);
+    }
     instance->inner_deleter(address);
   }
 
@@ -191,7 +228,40 @@ struct NodeLock : torch::autograd::Node {
   static std::mutex &of(Node &node) { return node.*&NodeLock::mutex_; }
 };
 
+// Whether a weight has a hook of the program's in the place of a `GradientHook`.
+std::atomic<bool> has_foreign_hook{false};
+
+// Reports a weight's gradients. A weight has room for one such hook, and the program's replaces it.
+struct GradientHook final : torch::autograd::PostAccumulateGradHook {
+  using Place = std::unique_ptr<PostAccumulateGradHook>;
+  const Place &place;
+
+  explicit GradientHook(const Place &place) : place(place) {}
+  ~GradientHook() override {
+    if (place && place.get() != this) has_foreign_hook = true;
+  }
+  void operator()(const at::Tensor &weight) override {
+    const at::Tensor &gradient = weight.grad();
+    if (is_forked || !gradient.defined()) return;
+    listener.gradient_stored(weight.unsafeGetTensorImpl(), gradient.unsafeGetTensorImpl());
+  }
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs &) const override {}
+  void apply_with_saved(at::Tensor &, torch::dynamo::autograd::SwapSavedVariables &) override {}
+};
+
+// A frozen weight gets the hook too, since nothing tells when it begins to train.
+void hook_gradient(c10::TensorImpl *weight) noexcept {
+  using torch::autograd::AutogradMeta;
+  attempt([&] {
+    if (!weight->autograd_meta()) weight->set_autograd_meta(std::make_unique<AutogradMeta>());
+    auto &place = static_cast<AutogradMeta *>(weight->autograd_meta())->post_acc_grad_hooks_;
+    if (!place) place = std::make_unique<GradientHook>(place);
+    if (!dynamic_cast<GradientHook *>(place.get())) has_foreign_hook = true;
+  });
+}
+
 void report_gradient(torch::autograd::AccumulateGrad &leaf) {
+  if (dynamic_cast<GradientHook *>(leaf.tensor_post_acc_grad_hooks().get())) return;
   // Another thread that holds the lock is replacing the gradient, and will report it.
   std::unique_lock held(NodeLock::of(leaf), std::try_to_lock);
   if (!held) return;
@@ -214,6 +284,24 @@ void operation_ends(const at::RecordFunction &operation, at::ObserverContext *) 
   });
 }
 
+// libtorch copies its callbacks for each operation, so even one that does nothing is slow.
+void announce_operations(bool is_wanted) {
+  static at::CallbackHandle handle = 0;
+  if (is_wanted && !handle) {
+    handle = at::addGlobalCallback(at::RecordFunctionCallback(operation_begins, operation_ends)
+                                       .scopes({at::RecordScope::BACKWARD_FUNCTION}));
+  } else if (!is_wanted && handle) {
+    at::removeCallback(std::exchange(handle, 0));
+  }
+}
+
+// Takes in which kinds of passes are running. The calls must not overlap.
+void follow_passes(bool has_detailed, bool has_quiet) noexcept {
+  last_found = UNNUMBERED;
+  is_pass_quiet = has_quiet;
+  if (has_detailed || has_quiet) attempt([&] { announce_operations(has_detailed || has_foreign_hook); });
+}
+
 // A hook that does nothing, and lives exactly as long as its node.
 struct Witness final : torch::autograd::FunctionPreHook {
   using Gradients = torch::autograd::variable_list;
@@ -224,18 +312,21 @@ struct Witness final : torch::autograd::FunctionPreHook {
   }
 };
 
+// Whether a weight lies at most so many edges below a node.
+bool uses_weight(const torch::autograd::Node &node, int edges) {
+  return edges > 0 && std::ranges::any_of(node.next_edges(), [&](const auto &edge) {
+    return edge.function && (edge.function->sequence_nr() == UNNUMBERED || uses_weight(*edge.function, edges - 1));
+  });
+}
+
 // Gives the running operation a witness if it uses a weight, and returns the witness's address or 0.
 // The operations above the model may be temporaries, such as a scaled loss.
 uint64_t add_witness() noexcept {
   uint64_t address = 0;
   attempt([&] {
     auto node = torch::autograd::get_current_node();
-    auto leads_to_weight = [](const auto &edge) {
-      return dynamic_cast<torch::autograd::AccumulateGrad *>(edge.function.get()) != nullptr;
-    };
-    auto is_witness = [](const auto &hook) { return dynamic_cast<Witness *>(hook.get()) != nullptr; };
-    if (!node || std::ranges::none_of(node->next_edges(), leads_to_weight)) return;
-    if (std::ranges::any_of(node->pre_hooks(), is_witness)) return;
+    // A quiet pass doesn't see a weight's transposition. It may also be inside one of the node's hooks.
+    if (!node || !uses_weight(*node, is_pass_quiet ? 2 : 1) || !node->pre_hooks().empty()) return;
     node->add_pre_hook(std::make_unique<Witness>());
     address = reinterpret_cast<uint64_t>(node->pre_hooks().back().get());
   });
@@ -276,8 +367,7 @@ bool start_listening(const Listener *given) noexcept {
     HostAllocator::instance = new HostAllocator;
     TORCH_CHECK(HostAllocator::instance->inner_deleter);
     c10::SetCPUAllocator(HostAllocator::instance, UINT8_MAX);
-    at::addGlobalCallback(at::RecordFunctionCallback(operation_begins, operation_ends)
-                              .scopes({at::RecordScope::BACKWARD_FUNCTION}));
+    announce_operations(true);
 #ifdef HIGHWATER_CUDA
     c10::FreeCudaMemoryCallbacksRegistry()->Register("highwater", [] { return std::make_unique<GrowthCallback>(); });
 #endif
@@ -287,7 +377,8 @@ bool start_listening(const Listener *given) noexcept {
 // The parent's threads may have left the locks taken and the table half changed, so all are made anew.
 void resume_in_child() noexcept {
   if (!is_forked) return;
-  new (&HostAllocator::instance->lock) std::mutex;
+  new (&HostAllocator::instance->lock) SpinLock;
+  is_pass_quiet = false;
   new (&HostAllocator::instance->sizes) decltype(HostAllocator::sizes);
   new (&exit_lock) std::shared_mutex;
   is_forked = false;
@@ -315,6 +406,7 @@ bool listen_to_cuda() noexcept {
       using Event = std::decay_t<decltype(event)>;
       const auto bytes = static_cast<int64_t>(event.size_);
       const Pool pool{event.mempool_.first, event.mempool_.second};
+      if (event.action_ != Event::FREE_REQUESTED) find_operation();
       switch (event.action_) {
         case Event::ALLOC: return listener.allocated(event.device_, pool, event.addr_, bytes);
         case Event::FREE_COMPLETED: return listener.freed(event.device_, pool, event.addr_, bytes);
@@ -454,6 +546,8 @@ struct Shim {
   decltype(&::implementation_of) implementation_of;
   decltype(&::next_number) next_number;
   decltype(&::this_thread) this_thread;
+  decltype(&::follow_passes) follow_passes;
+  decltype(&::hook_gradient) hook_gradient;
   decltype(&::add_witness) add_witness;
   decltype(&::pinned_bytes) pinned_bytes;
   decltype(&::follow_operations) follow_operations;
@@ -464,7 +558,7 @@ struct Shim {
 
 extern "C" const Shim HIGHWATER_SHIM = {
     start_listening, resume_in_child, started_gpus, listen_to_cuda, cuda_totals, cuda_fraction,
-    is_benchmarking, cuda_library, blocks_of, implementation_of, next_number, this_thread, add_witness,
-    pinned_bytes, follow_operations, operations::operand_of,
+    is_benchmarking, cuda_library, blocks_of, implementation_of, next_number, this_thread,
+    follow_passes, hook_gradient, add_witness, pinned_bytes, follow_operations, operations::operand_of,
     sizeof(torch::autograd::Node),
 };

@@ -4,11 +4,11 @@
 
 use crate::ffi::{Device, Totals};
 use crate::room::Room;
-use highwater::adapter::{BlockEvents, register_probe};
+use highwater::adapter::{BlockEvents, register_probe, take_reading};
 use highwater::probe::{Details, Probe, ProbeError, Reading};
 use highwater_runtime::ProcessLocal;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 /// The host's, and one for each CUDA ordinal that libtorch can name.
 struct Allocators([Allocator; 129]);
@@ -21,6 +21,17 @@ impl Default for Allocators {
 
 static ALLOCATORS: ProcessLocal<Allocators> = ProcessLocal::new();
 static SOURCE_FINDER: OnceLock<fn() -> Option<String>> = OnceLock::new();
+/// Whether an allocator has held more than ever since the last [`read_if_record`].
+static HAS_RECORD: AtomicBool = AtomicBool::new(false);
+
+/// A quiet step's scopes take no readings, and only a reading makes a record outlast a kill.
+#[inline]
+pub(crate) fn read_if_record() {
+    if HAS_RECORD.load(Relaxed) {
+        HAS_RECORD.store(false, Relaxed);
+        take_reading();
+    }
+}
 
 /// Takes the `path:line` of a block from `finder`, and not from the native stack. It runs under the
 /// allocator's lock, on the thread that allocates.
@@ -32,6 +43,7 @@ pub fn find_sources_with(finder: fn() -> Option<String>) {
 struct Level {
     now: AtomicI64,
     high: AtomicI64,
+    record: AtomicI64,
 }
 
 impl Level {
@@ -39,13 +51,19 @@ impl Level {
         Self {
             now: AtomicI64::new(0),
             high: AtomicI64::new(0),
+            record: AtomicI64::new(0),
         }
     }
 
+    #[inline(always)]
     fn add(&self, change: i64) {
         let now = self.now.fetch_add(change, Relaxed) + change;
         if now > self.high.load(Relaxed) {
             self.high.fetch_max(now, Relaxed);
+            if now > self.record.load(Relaxed) {
+                self.record.store(now, Relaxed);
+                HAS_RECORD.store(true, Relaxed);
+            }
         }
     }
 
@@ -86,6 +104,7 @@ impl Allocator {
 
     /// The device's allocator, and where its blocks go. The first call registers its probe, so a
     /// GPU on which libtorch allocates nothing isn't shown.
+    #[inline(always)]
     pub fn of(device: Device) -> (&'static Self, &'static BlockEvents) {
         let allocator = Self::slot(device);
         let events = allocator.events.get_or_init(|| {
@@ -112,6 +131,7 @@ impl Allocator {
         Self::slot(device).events.get()
     }
 
+    #[inline(always)]
     fn slot(device: Device) -> &'static Self {
         &ALLOCATORS.0[(device.0 + 1) as usize]
     }
@@ -131,6 +151,7 @@ impl Allocator {
         events.freed(0);
     }
 
+    #[inline(always)]
     pub fn allocated(device: Device, address: u64, bytes: u64) {
         let (allocator, events) = Self::of(device);
         match SOURCE_FINDER.get() {
@@ -140,6 +161,7 @@ impl Allocator {
         allocator.allocated.add(bytes.cast_signed());
     }
 
+    #[inline(always)]
     pub fn freed(device: Device, address: u64, bytes: u64) {
         let (allocator, events) = Self::of(device);
         events.freed(address);

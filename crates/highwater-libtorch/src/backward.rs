@@ -1,17 +1,25 @@
 //! Opens the scopes of the forward pass again, on whichever thread the engine runs an operation.
 
-use crate::graphs;
+use crate::ffi::SHIM;
 use crate::sync::lock;
 use crate::tapes::{self, Shared};
-use highwater::adapter::{CallId, Context, EnteredContext};
+use crate::{graphs, quiet};
+use highwater::adapter::{CallId, Context, EnteredContext, uncounted};
 use highwater::{Guard, ScopeId};
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// How many backward passes have begun.
 static PASSES: AtomicU64 = AtomicU64::new(0);
+/// How many passes are running that aren't quiet, and how many that are.
+static RUNNING: Mutex<[u32; 2]> = Mutex::new([0; 2]);
+
+/// The core has the size from the allocator. libtorch's error rounds it, and with two sizes in their
+/// texts these would pass for two errors.
+pub(crate) const OUT_OF_MEMORY: &str = "out of memory";
 
 thread_local! {
     static CURSOR: RefCell<Option<Cursor>> = const { RefCell::new(None) };
@@ -24,6 +32,9 @@ thread_local! {
 #[derive(Debug)]
 pub struct Backward {
     outer: Option<Context>,
+    /// `None` if nothing is measured.
+    is_quiet: Option<bool>,
+    has_failed: bool,
     _this_thread: PhantomData<*const ()>,
 }
 
@@ -35,22 +46,46 @@ impl Backward {
             own.backward.replace(Context::current())
         });
         PASSES.fetch_add(1, Relaxed);
+        let is_quiet = outer.is_some().then(|| uncounted(quiet::begin));
+        is_quiet.inspect(|&is_quiet| count_pass(is_quiet, 1));
         Self {
             outer: outer.flatten(),
+            is_quiet,
+            has_failed: false,
             _this_thread: PhantomData,
         }
+    }
+
+    /// Ends a pass that has failed. Call this before the phase fails.
+    pub fn fail(mut self) {
+        self.has_failed = true;
     }
 }
 
 impl Drop for Backward {
     fn drop(&mut self) {
         leave(false);
+        if let Some(is_quiet) = self.is_quiet.filter(|_| highwater::is_active()) {
+            count_pass(is_quiet, -1);
+            if is_quiet {
+                quiet::end(self.has_failed || std::thread::panicking());
+            }
+        }
         tapes::with_own(|own, _| {
             own.tape.release();
             own.backward = self.outer.take();
             graphs::end_pass();
         });
     }
+}
+
+/// Tells the shim how to follow the passes that are running.
+fn count_pass(is_quiet: bool, change: i32) {
+    let mut running = lock(&RUNNING);
+    let count = &mut running[usize::from(is_quiet)];
+    *count = count.saturating_add_signed(change);
+    SHIM.get()
+        .inspect(|shim| (shim.follow_passes)(running[0] > 0, running[1] > 0));
 }
 
 /// Where in the forward pass one of the engine's threads is.
@@ -90,14 +125,9 @@ impl Cursor {
         } else if self.numbers.contains(&number) {
             return;
         }
-        let tape = &mut lock(&self.forward).tape;
-        let (wanted, numbers) = tape.owner_and_range(number);
-        // The last range has no end yet, and checkpointing may still add calls to it.
-        self.numbers = if numbers.end == u64::MAX {
-            0..0
-        } else {
-            numbers
-        };
+        let forward = &mut *lock(&self.forward);
+        let ((wanted, numbers), tape) = (forward.owner_and_range(number), &mut forward.tape);
+        self.numbers = numbers;
         while self
             .open
             .pop_if(|(call, _)| !tape.encloses(*call, wanted))
@@ -146,6 +176,10 @@ fn with_cursor<T>(then: impl FnOnce(&mut Option<Cursor>) -> Option<T>) -> Option
 /// pass. An operation with no number stores a gradient, and stays in the scope that computed it.
 pub(crate) fn begin_operation(forward_thread: u64, number: Option<u64>) -> bool {
     WAS_REFUSED.set(false);
+    // A weight with a hook of the program's has libtorch announce a quiet pass's operations too.
+    if quiet::move_to(forward_thread, number).is_some() {
+        return false;
+    }
     let has_joined = with_cursor(|slot| {
         // An error in a hook ends a pass with no word to this thread.
         slot.take_if(|cursor| cursor.pass != PASSES.load(Relaxed));
@@ -156,22 +190,27 @@ pub(crate) fn begin_operation(forward_thread: u64, number: Option<u64>) -> bool 
         let cursor = slot.as_mut()?;
         if let Some(number) = number {
             cursor.move_to(forward_thread, number);
-            graphs::note_operation();
+            graphs::note_operations(1);
+            graphs::find_witness();
         }
         Some(is_new)
     });
     has_joined == Some(true)
 }
 
+/// Whether this thread works for a pass that isn't quiet.
+pub(crate) fn has_joined() -> bool {
+    with_cursor(|slot| Some(slot.as_ref()?.pass == PASSES.load(Relaxed))) == Some(true)
+}
+
 pub(crate) fn note_refusal() {
+    quiet::note_refusal();
     WAS_REFUSED.set(true);
 }
 
 /// Closes what this thread has open for the pass. libtorch's error reaches the caller only later, so
 /// a refusal is reported here, while its scope is still open.
 pub(crate) fn leave(has_failed: bool) {
-    // The core has the size from the allocator. libtorch's error rounds it, and with two sizes in
-    // their texts these would pass for two errors.
-    let error = (WAS_REFUSED.take() && has_failed).then_some("out of memory");
+    let error = (WAS_REFUSED.take() && has_failed).then_some(OUT_OF_MEMORY);
     with_cursor(|slot| slot.take().map(|mut cursor| cursor.close_all(error)));
 }

@@ -49,6 +49,7 @@ impl Usage {
 /// libtorch's allocator takes this lock under its own.
 static POOLS: Mutex<BTreeMap<(Pool, Device), Usage>> = Mutex::new(BTreeMap::new());
 
+#[inline(always)]
 pub(crate) fn note_use(device: Device, pool: Pool, change: i64) {
     change_usage(device, pool, |usage| {
         usage.live += change;
@@ -65,10 +66,15 @@ pub(crate) fn note_reserve(device: Device, pool: Pool, change: i64) {
 }
 
 /// `change` returns whether the reported block has become too large. The next replay renews it.
+#[inline(always)]
 fn change_usage(device: Device, pool: Pool, change: impl FnOnce(&mut Usage) -> bool) {
-    if pool == Pool::default() {
-        return;
+    if pool != Pool::default() {
+        change_private_usage(device, pool, change);
     }
+}
+
+#[cold]
+fn change_private_usage(device: Device, pool: Pool, change: impl FnOnce(&mut Usage) -> bool) {
     let mut pools = lock(&POOLS);
     let usage = pools.entry((pool, device)).or_default();
     if change(usage) {

@@ -39,9 +39,12 @@ static GRAPHS: Mutex<Graphs> = Mutex::new(Graphs {
 static WITNESS: AtomicU64 = AtomicU64::new(0);
 static OPERATIONS: AtomicU64 = AtomicU64::new(0);
 
-/// Call it on the engine's thread, as an operation begins.
-pub(crate) fn note_operation() {
-    OPERATIONS.fetch_add(1, Relaxed);
+pub(crate) fn note_operations(count: u64) {
+    OPERATIONS.fetch_add(count, Relaxed);
+}
+
+/// Call it on the engine's thread, in each operation.
+pub(crate) fn find_witness() {
     if WITNESS.load(Relaxed) == 0
         && let Some(witness) = SHIM.get().and_then(|shim| (shim.add_witness)())
     {

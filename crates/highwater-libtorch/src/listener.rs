@@ -3,7 +3,7 @@
 use crate::allocators::Allocator;
 use crate::ffi::{Device, Listener, Pool, SHIM, Shim, TensorRef};
 use crate::{
-    backward, flow, gpu, graph_pools, graphs, replaced, state, trials, weights, workspaces,
+    backward, flow, gpu, graph_pools, graphs, quiet, replaced, state, trials, weights, workspaces,
 };
 use highwater::adapter::uncounted;
 use highwater::probe::read_pinned_with;
@@ -22,6 +22,7 @@ pub fn install(shim: &'static Shim) {
             reserved,
             cuda_grows,
             operation_begins,
+            operation_found,
             gradient_stored,
             thread_leaves,
             witness_freed,
@@ -51,6 +52,7 @@ pub fn resume_in_child() {
 }
 
 /// A panic must not unwind into C++.
+#[inline(always)]
 pub(crate) fn shielded<T: Default>(work: impl FnOnce() -> T) -> T {
     uncounted(|| catch_unwind(AssertUnwindSafe(work)).unwrap_or_default())
 }
@@ -105,6 +107,10 @@ extern "C" fn cuda_grows() {
 
 extern "C" fn operation_begins(forward_thread: u64, number: i64) -> bool {
     shielded(|| backward::begin_operation(forward_thread, number.try_into().ok()))
+}
+
+extern "C" fn operation_found(forward_thread: u64, number: u64) {
+    shielded(|| quiet::move_to(forward_thread, Some(number)));
 }
 
 extern "C" fn gradient_stored(weight: TensorRef<'_>, gradient: TensorRef<'_>) {

@@ -75,12 +75,14 @@ impl Drop for KeptBlocks {
     }
 }
 
+#[inline]
 pub(crate) fn note_allocation(device: Device, address: u64, bytes: u64) {
     if IS_COLLECTING.get() {
         KEPT.with_borrow_mut(|kept| kept.insert((device, address), bytes));
     }
 }
 
+#[inline]
 pub(crate) fn note_free(device: Device, address: u64) {
     if IS_COLLECTING.get() {
         KEPT.with_borrow_mut(|kept| kept.remove(&(device, address)));

@@ -43,6 +43,7 @@ pub(crate) fn release(device: Device, address: u64) -> bool {
 }
 
 /// Whether this thread is asking for a trial's workspace.
+#[cold]
 pub(crate) fn is_running() -> bool {
     SHIM.get().is_some_and(|shim| (shim.is_benchmarking)()) && PLANNER.are_running()
 }

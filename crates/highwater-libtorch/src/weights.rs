@@ -1,6 +1,7 @@
 //! The tensors whose gradients are model data.
 
-use crate::ffi::TensorRef;
+use crate::allocators;
+use crate::ffi::{SHIM, TensorRef};
 use crate::model_data::mark;
 use crate::sync::lock;
 use highwater::adapter::note_gradient;
@@ -31,6 +32,7 @@ impl Weights {
     pub fn add(&mut self, weight: TensorRef<'_>) {
         if self.0.insert(weight.identity()) {
             lock(&WEIGHTS).entry(weight.identity()).or_default().sets += 1;
+            SHIM.get().inspect(|shim| (shim.hook_gradient)(weight));
         }
     }
 
@@ -87,6 +89,7 @@ pub fn unseen_gradients() -> u64 {
 }
 
 pub(crate) fn gradient_stored(weight: TensorRef<'_>, gradient: TensorRef<'_>) {
+    allocators::read_if_record();
     if note_gradient_of(weight)
         && !mark(gradient, Kind::Gradients)
         && gradient.storages().next().is_none()

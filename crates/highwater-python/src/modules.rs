@@ -1,6 +1,6 @@
 //! The modules that have names, and the scopes of their calls. A module's key is its Python `id`.
 
-use crate::regions::{Caller, caller, keep_call, open_scope};
+use crate::regions::{Caller, caller, keep_again, keep_call, open_scope};
 use crate::text::Text;
 use foldhash::fast::FixedState;
 use highwater::adapter::enter_child;
@@ -123,9 +123,8 @@ pub fn enter_module(key: usize, kind: Text) {
 
 #[pyfunction]
 pub fn enter_module_again(key: usize) {
-    // A thread that hasn't joined the backward pass has no phase to count the scope in.
     let scope = layers().get(&key).and_then(|layer| layer.scope);
-    if let Some(scope) = scope.filter(|_| highwater::current_phase() == Some(Phase::Backward)) {
-        keep_call(Some(scope.enter()), None);
+    if let Some(scope) = scope {
+        keep_again(scope);
     }
 }

@@ -3,8 +3,8 @@
 use crate::libraries::user_line;
 use crate::text::Text;
 use highwater::adapter::enter_scope_at;
-use highwater::{Guard, Phase};
-use highwater_libtorch::{Backward, Call, KeptBlocks, Step, find_gpus};
+use highwater::{Guard, Phase, ScopeId};
+use highwater_libtorch::{Backward, Call, KeptBlocks, Recomputation, Step, find_gpus};
 use pyo3::prelude::*;
 use std::cell::RefCell;
 use std::fmt;
@@ -16,6 +16,7 @@ enum Companion {
     Step(Step),
     Call(Call),
     Backward(Backward),
+    Recomputation(Recomputation),
     Update(KeptBlocks),
 }
 
@@ -81,6 +82,16 @@ pub fn keep_call(guard: Option<Guard>, module: Option<Caller>) -> u64 {
     let call = guard.as_ref().map(Call::of);
     let companion = call.map_or(Companion::Nothing, Companion::Call);
     keep(companion, guard, module.map(Some))
+}
+
+/// Keeps a scope of the forward pass open while checkpointing runs it again.
+pub fn keep_again(scope: ScopeId) {
+    if let Some(again) = Recomputation::begin(scope) {
+        keep(Companion::Recomputation(again), None, None);
+    // A thread that hasn't joined the backward pass has no phase to count the scope in.
+    } else if highwater::current_phase() == Some(Phase::Backward) {
+        keep_call(Some(scope.enter()), None);
+    }
 }
 
 /// The core formats this only when it first sees a scope.
@@ -174,7 +185,10 @@ pub fn leave_region(token: u64, error: Option<&str>) {
     let Some(region) = region else {
         return;
     };
-    drop(region.companion);
+    match region.companion {
+        Companion::Backward(pass) if error.is_some() => pass.fail(),
+        other => drop(other),
+    }
     if let Some((guard, error)) = region.guard.zip(error) {
         guard.fail(&error);
     }

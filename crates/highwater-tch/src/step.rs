@@ -32,8 +32,8 @@ pub fn step<T, E: Display + Debug>(work: impl FnOnce() -> Result<T, E>) -> Resul
 /// Runs the backward pass from `loss`, with each operation in the scope that made it.
 pub fn backward(loss: &Tensor) -> Result<(), TchError> {
     highwater::phase(Phase::Backward, || {
-        let _pass = Backward::begin();
-        loss.f_backward()
+        let pass = Backward::begin();
+        loss.f_backward().inspect_err(|_| pass.fail())
     })
 }
 

@@ -16,6 +16,7 @@
 //! | find the scope that an operation of the backward pass belongs to | [`Tape`] |
 //! | add rows for layers that can't be hooked going forward | [`scope_inside`], [`add_estimates`] |
 //! | give a scope the user's line, and not the adapter's | `#[track_caller]`, or [`enter_scope_at`] |
+//! | spare scopes their readings, if every block is reported | [`make_step_quiet`], [`QuietPass`] |
 //! | enter a layer's scope without handling its name | [`enter_child`] |
 //! | measure a model's `tracing` spans under names of your choice | `hooked_layer`, with the `layer` feature |
 //! | have cures use the framework's words | [`set_framework`] |
@@ -47,6 +48,7 @@ pub use crate::tracker::blocks::{Block, BlockEvents, NewBlocks, register_probe};
 pub use crate::tracker::context::{Context, EnteredContext};
 pub use crate::tracker::estimates::{Estimate, add_estimates, scope_inside, scope_inside_at};
 pub use crate::tracker::observation::Observation;
+pub use crate::tracker::quiet::{QuietPass, make_step_quiet, take_reading};
 pub use crate::tracker::regions::{enter_child, enter_scope_at};
 pub use described::{is_described, note_all_reads_described, note_batch};
 pub use framework::{describe_tensor, note_gradient, set_framework, update_facts};

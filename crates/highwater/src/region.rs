@@ -6,6 +6,7 @@ pub(crate) mod error_text;
 pub(crate) mod failure;
 pub(crate) mod frame;
 pub(crate) mod job;
+pub(crate) mod quiet;
 mod record;
 pub(crate) mod stack;
 pub(crate) mod thread;

@@ -13,6 +13,7 @@ mod lifecycle;
 pub(crate) mod model_data;
 pub(crate) mod observation;
 pub(crate) mod outcome;
+pub(crate) mod quiet;
 pub(crate) mod regions;
 mod sampler;
 mod settings;

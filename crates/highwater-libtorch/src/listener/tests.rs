@@ -39,6 +39,8 @@ static FAKE: Shim = Shim {
     implementation_of: returning!((*const c_void) -> *const c_void, std::ptr::null()),
     next_number: returning!(() -> u64, NEXT_NUMBER.load(Relaxed)),
     this_thread: returning!(() -> u64, FORWARD_THREAD),
+    follow_passes: returning!((bool, bool) -> (), ()),
+    hook_gradient: returning!((TensorRef<'_>) -> (), ()),
     add_witness: returning!(() -> Option<NonZeroU64>, NonZeroU64::new(NEXT_NUMBER.load(Relaxed))),
     pinned_bytes: returning!((&mut i64) -> bool, false),
     follow_operations: returning!((Option<&'static Follower>) -> (), ()),
@@ -77,9 +79,10 @@ fn forward() -> [i64; 2] {
     })
 }
 
-fn on_the_engines_thread(pass: impl FnOnce() + Send + 'static) {
-    let _pass = Backward::begin();
+fn on_the_engines_thread(pass: impl FnOnce() + Send + 'static) -> Backward {
+    let backward = Backward::begin();
     thread::spawn(pass).join().unwrap();
+    backward
 }
 
 #[test]
@@ -140,14 +143,28 @@ fn the_engines_thread_works_and_fails_in_the_scopes_of_the_forward_pass() {
     assert_eq!(named, [("cuBLAS workspaces", bytes)]);
 
     let error = "CUDA out of memory. Tried to allocate 9.00 GiB";
+    // A step without its `Step` is never quiet.
+    let (step, [up, _], phase) = (enter_step(), forward(), enter_phase(Phase::Backward));
+    let pass = on_the_engines_thread(move || {
+        assert!(operation_begins(FORWARD_THREAD, up));
+        refused(GPU, (9 << 30) + 256);
+        thread_leaves(true);
+    });
+    pass.fail();
+    phase.fail(&error);
+    step.fail(&error);
+    let oom = tracker.status().devices.remove(0).last_oom.unwrap();
+    assert_eq!(oom.location.scope, "up");
+    assert_eq!(oom.requested_bytes, Some((9 << 30) + 256));
+
     let (step, inside) = (enter_step(), Step::begin());
     let [_, down] = forward();
     let phase = enter_phase(Phase::Backward);
-    on_the_engines_thread(move || {
-        operation_begins(FORWARD_THREAD, down);
+    let pass = on_the_engines_thread(move || {
+        operation_found(FORWARD_THREAD, down.cast_unsigned());
         refused(GPU, (9 << 30) + 512);
-        thread_leaves(true);
     });
+    pass.fail();
     phase.fail(&error);
     drop(inside);
     step.fail(&error);
@@ -157,5 +174,5 @@ fn the_engines_thread_works_and_fails_in_the_scopes_of_the_forward_pass() {
     assert_eq!(exit.reason, ExitReason::OutOfMemory);
     assert_eq!(exit.requested_bytes, Some((9 << 30) + 512));
     assert_eq!(exit.location.unwrap().scope, "down");
-    assert_eq!(status.devices[0].ooms, 1);
+    assert_eq!(status.devices[0].ooms, 2);
 }

@@ -50,8 +50,11 @@ size_t highwater_user_line(const char *skipped, char *out, size_t room) {
   for (_PyInterpreterFrame *frame = INNERMOST_FRAME(thread); frame; frame = frame->previous) {
     if (_PyFrame_IsIncomplete(frame)) continue;
     PyCodeObject *code = CODE_OF(frame);
+    // Nearly all paths are ASCII, and can be compared where they lie.
+    const int is_ascii = PyUnicode_IS_ASCII(code->co_filename);
+    if (is_ascii && is_skipped(PyUnicode_DATA(code->co_filename), skipped)) continue;
     size_t length = encode(code->co_filename, out, room - LINE_ROOM);
-    if (is_skipped(out, skipped)) continue;
+    if (!is_ascii && is_skipped(out, skipped)) continue;
     int line = PyCode_Addr2Line(code, _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT));
     return length + (size_t)snprintf(out + length, LINE_ROOM, ":%d", line);
   }

@@ -2,6 +2,7 @@
 
 mod bookings;
 mod intervals;
+mod quiet;
 mod snapshots;
 mod visibility;
 
@@ -40,6 +41,8 @@ struct Stretch {
     is_observed: bool,
     /// The most that was allocated when a backward pass began.
     forward_end: Option<u64>,
+    /// Whether it is a step whose scopes take no readings.
+    is_quiet: bool,
 }
 
 /// The running times that don't nest as regions do.
@@ -88,6 +91,8 @@ pub(crate) struct Account {
     last_stretch_was_worst: bool,
     /// The moment of the latest refusal that a status has told.
     refused: Option<Arc<Snapshot>>,
+    /// The bytes and the turns of other threads, when a step last asked to be quiet.
+    others_before: (u64, u64),
     pub tags: Tags,
     pub recent: Recent,
     pub history: History,
@@ -112,6 +117,7 @@ impl Account {
         }
         (self.stretch.peaks, self.stretch.named_at_peak) = (fresh, None);
         (self.stretch.is_observed, self.stretch.forward_end) = (false, None);
+        self.stretch.is_quiet = false;
         (self.recent, self.history, self.refused) = Default::default();
         self.recent.note_allocated(allocated);
     }
@@ -370,7 +376,7 @@ impl Account {
         if role != Role::Unrelated || !self.has_stepped {
             self.activity += 1;
         }
-        self.log.pass_boundary(self.regions.site());
+        self.log.log().pass_boundary(self.regions.site());
         self.boundary_peak = now;
         if kind != Region::Scope {
             (self.phase_peak, self.visibility.has_missed_phase) =

@@ -7,6 +7,7 @@ mod blocks;
 pub(crate) mod entry;
 mod largest;
 pub(crate) mod origins;
+pub(crate) mod quiet;
 pub(crate) mod sites;
 pub(crate) mod stacks;
 pub(crate) mod table;
@@ -84,6 +85,7 @@ pub(crate) struct Fold {
     blocks_omitted: u64,
     origins: Origins,
     traces: Traces,
+    quiet: quiet::QuietSteps,
     history: OriginHistory,
     /// The phase that has been running since the last phase boundary.
     phase: Phase,
@@ -93,7 +95,9 @@ pub(crate) struct Fold {
     /// A peak is always followed by a free or a question, so they are brought up to date only then.
     phase_peak: Instant,
     boundary_peak: Option<Instant>,
-    /// The marked blocks that have been freed since `boundary_peak`.
+    /// The most bytes in blocks since the last boundary that had a reading, and the marked blocks
+    /// that have been freed since that instant.
+    high_since_reading: Option<u64>,
     freed_since_peak: ModelBytes,
     /// The highest instant of the running stretch's phases that have ended.
     stretch_peak: Option<(u64, Breakdown)>,
@@ -120,8 +124,9 @@ impl Fold {
 
     pub fn add_entry(&mut self, entry: Entry) {
         match entry {
-            Entry::Boundary(it) => self.pass_boundary(it.event(), it.reading()),
+            Entry::Boundary(boundary) => self.add_boundary(boundary),
             Entry::Read(reading) => self.pass_boundary(Event::Read(reading), Some(reading)),
+            Entry::QuietBegan(thread) => self.quiet.begin(thread),
             Entry::PhaseBegan(phase) => self.begin_phase(phase),
             Entry::Noted(note) => self.traces.note(note),
             Entry::ModelAtPeak(kind, bytes) => self.model_at_peak[kind] = bytes,
@@ -158,11 +163,15 @@ impl Fold {
     }
 
     /// Call this before anything that lowers the listed bytes, or divides them anew.
+    #[inline]
     fn note_peaks(&mut self) {
         let total = self.table.sums.total;
+        if self.high_since_reading < Some(total) {
+            self.high_since_reading = Some(total);
+            self.freed_since_peak = ModelBytes::default();
+        }
         if (self.boundary_peak.as_ref()).is_none_or(|peak| total > peak.blocks.total) {
             self.boundary_peak = Some(self.instant());
-            self.freed_since_peak = ModelBytes::default();
             self.note_phase_peak();
         }
     }
@@ -186,7 +195,8 @@ impl Fold {
 
     fn begin_phase(&mut self, phase: Phase) {
         (self.phase, self.origins.newest) = (phase, self.table.ages.origin_of_new(phase));
-        (self.phase_peak, self.boundary_peak) = (self.instant(), None);
+        self.phase_peak = self.instant();
+        (self.boundary_peak, self.high_since_reading) = (None, None);
     }
 
     fn phase_so_far(&mut self, peak: Level, end: Totals) -> PhaseBreakdown {
@@ -221,10 +231,11 @@ impl Fold {
     }
 
     fn end_step(&mut self, step: u64, end: Totals, is_measured: bool) {
+        self.quiet.end_step(is_measured);
         let peak = self.stretch_peak.filter(|_| is_measured);
         if let Some((bytes, at_peak)) = peak {
             self.history.last_step_peak = at_peak.origins;
-            self.traces.note_measured_step(bytes);
+            self.traces.note_measured_step(bytes, self.table.now);
         }
         let at_end = self.divide(end, &self.instant());
         self.history.end_step(step, &at_end, self.model());

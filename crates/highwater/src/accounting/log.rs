@@ -15,7 +15,7 @@ pub(crate) mod writer;
 
 use super::description::Description;
 use super::fold::Fold;
-use super::fold::entry::{BlockEvent, Entry};
+use super::fold::entry::{BlockEvent, Entry, ScopeEdge};
 use super::ledger::Line;
 use super::position::Site;
 use crate::source::backtrace::StackId;
@@ -164,7 +164,7 @@ impl Default for Log {
 
 impl Log {
     /// Logs a new block. `trace` runs outside the lock, if the block should get a stack trace.
-    #[inline]
+    #[inline(always)]
     pub fn allocated(&self, address: u64, bytes: u64, trace: impl FnOnce() -> Option<StackId>) {
         let Some(_inside) = self.begin_event() else {
             return;
@@ -190,7 +190,7 @@ impl Log {
         self.append(appending, event);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn freed(&self, address: u64) {
         if self.has_events()
             && let Some(_inside) = self.begin_event()
@@ -255,6 +255,22 @@ impl Log {
         (self.appending.lock().last_refusal).map_or(0, |last| last.number + 1)
     }
 
+    /// Notes a boundary, after which the leading thread is at `site`.
+    #[inline]
+    pub fn pass_boundary(&self, site: Site) {
+        let boundaries = u64::from(self.boundaries().wrapping_add(1));
+        (self.leading).store(boundaries << 32 | u64::from(site.bits()), Relaxed);
+    }
+
+    /// Logs a boundary of a quiet step, after which the leading thread is at `site`.
+    #[inline]
+    pub fn pass_edge(&self, edge: ScopeEdge, site: Site) {
+        if let Some(_inside) = self.begin_event() {
+            self.pass_boundary(site);
+            self.append(self.appending.lock(), BlockEvent::Passed(edge));
+        }
+    }
+
     /// Whether the allocator has ever reported a block. A hook may be in place and see nothing.
     #[inline]
     pub fn has_events(&self) -> bool {
@@ -276,14 +292,14 @@ impl Log {
         (self.process.is_current() && !IS_INSIDE.get()).then(Inside::begin)
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_free(&self, appending: &mut Appending, address: u64) {
         if appending.marks.note_free(address) {
             self.has_freed_marks.store(true, Relaxed);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&self, mut appending: LockGuard<'_, Appending>, event: BlockEvent) {
         appending.events.push(event);
         (self.event_count).store(self.event_count.load(Relaxed) + 1, Relaxed);
@@ -325,7 +341,7 @@ impl Log {
         (self.leading.load(Relaxed) >> 32) as u32
     }
 
-    #[inline]
+    #[inline(always)]
     fn site_of_thread(&self) -> (Site, bool) {
         let leading = || Site::from_bits(self.leading.load(Relaxed) as u32);
         thread_site::of_new_block(self.tracker.load(Relaxed), leading)
@@ -333,6 +349,7 @@ impl Log {
 }
 
 /// What a trace allocates is Highwater's own.
+#[cold]
 fn take_trace(trace: impl FnOnce() -> Option<StackId>) -> Option<StackId> {
     let _uncounted = Uncounted::begin();
     trace()

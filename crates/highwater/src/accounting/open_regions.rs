@@ -4,10 +4,10 @@
 //! decides which of them is named for a peak, and which figures are only estimates.
 
 use super::level::{Level, Peaks};
-use super::position::{Position, Site};
+use super::position::{Position, Site, UNSCOPED};
 use super::region_info::RegionInfo;
 use super::role::Role;
-use super::rows::Figures;
+use super::rows::{Figures, Row, add_to_rows, rows_of};
 use highwater_analysis::rows::{OwnShare, Repeats};
 use highwater_status::recording::Region;
 
@@ -91,7 +91,7 @@ pub(crate) struct OpenRegions {
 }
 
 impl OpenRegions {
-    pub fn iter(&self) -> impl Iterator<Item = &OpenRegion> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &OpenRegion> {
         self.list.iter()
     }
 
@@ -101,6 +101,11 @@ impl OpenRegions {
 
     pub fn is_empty(&self) -> bool {
         self.list.is_empty()
+    }
+
+    /// How often a boundary has come from another team than the boundary before it.
+    pub fn team_switches(&self) -> u64 {
+        self.switches.of_team
     }
 
     /// The region that is named for a peak now.
@@ -247,6 +252,16 @@ impl OpenRegions {
             }
         }
         figures
+    }
+
+    /// Adds the open regions to a stretch's rows, with their figures up to a level of `end` bytes.
+    pub fn add_rows(&self, rows: &mut Vec<Row>, end: u64, unrelated: Option<u64>, is_step: bool) {
+        for region in &self.list {
+            let figures = self.figures(region, end, unrelated);
+            for (position, figures) in rows_of(region.info.kind, region.info.position, figures) {
+                add_to_rows(rows, position, figures, position.scope != UNSCOPED, is_step);
+            }
+        }
     }
 
     /// Takes bytes that have turned out to be its children's off the own share of the region `key`.

@@ -15,6 +15,28 @@ pub(crate) struct Row {
     pub is_from_training: bool,
 }
 
+/// Adds a visit to the copy of a stretch's rows.
+pub(crate) fn add_to_rows(
+    rows: &mut Vec<Row>,
+    position: Position,
+    figures: Figures,
+    is_open: bool,
+    is_step: bool,
+) {
+    match rows.iter_mut().rfind(|row| row.position == position) {
+        Some(row) => {
+            (row.figures).merge(&figures, visits_add_up(is_step, position.phase));
+            row.is_open |= is_open;
+        }
+        None => rows.push(Row {
+            position,
+            figures,
+            is_open,
+            is_from_training: is_step,
+        }),
+    }
+}
+
 /// Until when a shown row stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Until {

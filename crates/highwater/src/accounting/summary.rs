@@ -2,6 +2,7 @@
 
 use super::account::Account;
 use super::device::Device;
+use super::fold::Fold;
 use super::fold::views::BlocksOfRun;
 use super::history::History;
 use super::level::Level;
@@ -74,7 +75,7 @@ impl Summary {
             snapshot,
             details,
         });
-        Self {
+        let mut summary = Self {
             probe,
             details,
             level: Some(account.level()),
@@ -90,6 +91,23 @@ impl Summary {
             is_unobserved: account.is_unobserved(),
             leading: account.leading().copied(),
             activity: account.activity,
+        };
+        summary.add_quiet_scopes(&mut account.log().catch_up());
+        summary
+    }
+
+    /// Adds what only the fold knows of quiet steps.
+    fn add_quiet_scopes(&mut self, fold: &mut Fold) {
+        self.activity += fold.quiet_boundaries();
+        if let Some(leading) = &mut self.leading {
+            leading.position = self.now.position;
+        }
+        if let Some((layers, step)) = fold
+            .last_quiet_layers()
+            .zip(self.history.last_step.as_mut())
+        {
+            layers.add_to(&mut self.rows);
+            step.peaks.peak_at = layers.peak_at;
         }
     }
 

@@ -44,10 +44,11 @@ pub(super) fn note_status(
 #[cold]
 fn note_peak(writer: &LastStateWriter, index: usize, account: &Account, names: &ScopeNames) {
     let (peaks, (step, steps_before)) = (account.stretch_peaks(), account.stretch_steps());
-    let name = names.get(peaks.peak_at.scope);
+    let peak_at = account.peak_position();
+    let name = names.get(peak_at.scope);
     let place = Place {
         path: name.as_deref().map(|name| &name.packed),
-        phase: peaks.peak_at.phase,
+        phase: peak_at.phase,
         step,
         is_training: true,
     };

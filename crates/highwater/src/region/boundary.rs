@@ -9,6 +9,7 @@ use super::record::RecordedRegion;
 use crate::accounting::account::{Account, Ended};
 use crate::accounting::devices::DeviceSet;
 use crate::accounting::level::Level;
+use crate::accounting::log::Log;
 use crate::accounting::log::thread_site::{ThreadSite, set_thread_site};
 use crate::accounting::names::NameCache;
 use crate::accounting::progress::Progress;
@@ -42,6 +43,10 @@ pub(super) struct Boundaries {
     pub spans: Vec<(u64, OpenSpan)>,
     /// This thread's slot in `last.bin`, unless all are taken.
     pub slot: Option<usize>,
+    /// The main device's log, while the open step is quiet.
+    pub quiet_log: Option<Arc<Log>>,
+    /// The names that the passes of quiet steps have learnt.
+    pub lent_names: NameCache,
     thread: u32,
     step_began: Instant,
 }
@@ -54,6 +59,8 @@ impl Boundaries {
             names: NameCache::default(),
             failure: None,
             spans: Vec::new(),
+            quiet_log: None,
+            lent_names: NameCache::default(),
             thread,
             step_began: Instant::now(),
         }
@@ -62,9 +69,7 @@ impl Boundaries {
     /// Begins the region of `frame`, inside the one whose key is `parent`.
     #[inline]
     pub fn begin(&mut self, frame: &mut Frame, kind: Region, parent: u64) {
-        if self.failure.is_some() && !frame.began_in_panic {
-            self.failure = None;
-        }
+        self.forget_handled_failure(frame);
         frame.has_span = spans::is_wanted(kind) && self.open_span(frame, kind);
         let info = RegionInfo {
             key: frame.key,
@@ -88,6 +93,14 @@ impl Boundaries {
             });
         } else {
             self.begin_reported(frame, info);
+        }
+    }
+
+    /// A region that begins shows that the program has handled the last error.
+    #[inline]
+    pub fn forget_handled_failure(&mut self, frame: &Frame) {
+        if self.failure.is_some() && !frame.began_in_panic {
+            self.failure = None;
         }
     }
 
@@ -158,19 +171,13 @@ impl Boundaries {
             .has_span
             .then(|| self.spans.iter().rposition(|span| span.0 == frame.key));
         let span = place.flatten().map(|place| self.spans.remove(place).1);
+        if kind == Region::Step {
+            self.quiet_log = None;
+        }
         if !self.job.is_live() {
             return;
         }
-        let has_failed = match outcome {
-            Outcome::Succeeded => false,
-            Outcome::Failed(..) => true,
-            Outcome::Dropped => panicking() && !frame.began_in_panic,
-        };
-        if has_failed {
-            self.note_failure(frame, kind, outcome);
-        } else if self.failure.is_some() && matches!(outcome, Outcome::Succeeded) && !panicking() {
-            self.failure = None;
-        }
+        let has_failed = self.note_outcome(frame, kind, outcome);
 
         let recorded = self.recorded(frame, kind);
         let (mut measured, mut tags) = (None, None);
@@ -211,6 +218,22 @@ impl Boundaries {
         }
     }
 
+    /// Follows the error with which a region ends, and returns whether there is one.
+    #[inline]
+    pub fn note_outcome(&mut self, frame: &Frame, kind: Region, outcome: Outcome<'_>) -> bool {
+        let has_failed = match outcome {
+            Outcome::Succeeded => false,
+            Outcome::Failed(..) => true,
+            Outcome::Dropped => panicking() && !frame.began_in_panic,
+        };
+        if has_failed && self.job.is_live() {
+            self.note_failure(frame, kind, outcome);
+        } else if self.failure.is_some() && matches!(outcome, Outcome::Succeeded) && !panicking() {
+            self.failure = None;
+        }
+        has_failed
+    }
+
     /// Closes a region of a thread that is ending. The region counts for nothing.
     pub fn abandon(&self, frame: &Frame) {
         for device in frame
@@ -235,7 +258,7 @@ impl Boundaries {
     }
 
     #[inline(always)]
-    fn read(&self, devices: DeviceSet, mut each: impl FnMut(usize, &mut Account, bool)) {
+    pub fn read(&self, devices: DeviceSet, mut each: impl FnMut(usize, &mut Account, bool)) {
         let job = &*self.job;
         for index in devices {
             let Some(device) = job.books.devices.get(index) else {
@@ -255,22 +278,7 @@ impl Boundaries {
     /// Tells `last.bin` and the logs what the thread has open now.
     #[inline(always)]
     pub fn note_open(&self, frame: Option<&Frame>) {
-        set_thread_site(frame.map(|frame| ThreadSite {
-            tracker: self.job.serial,
-            site: frame.site,
-            is_unrelated: frame.context.role == Role::Unrelated,
-        }));
-        if let (Some(last_state), Some(slot)) = (&self.job.outputs.last_state, self.slot)
-            && self.job.is_live()
-        {
-            let open = frame.map(|frame| Place {
-                path: self.names.packed(frame.position.scope),
-                phase: frame.position.phase,
-                step: frame.context.step,
-                is_training: frame.context.role != Role::Unrelated,
-            });
-            last_state.set_open(slot, open);
-        }
+        note_open(&self.job, &self.names, self.slot, frame);
     }
 
     #[cold]
@@ -337,5 +345,26 @@ impl Boundaries {
             device.audit();
         }
         books.other_memory.note_step_end(step);
+    }
+}
+
+/// Tells the logs, and this slot of `last.bin`, what the calling thread has open now.
+#[inline(always)]
+pub(super) fn note_open(job: &Job, names: &NameCache, slot: Option<usize>, frame: Option<&Frame>) {
+    set_thread_site(frame.map(|frame| ThreadSite {
+        tracker: job.serial,
+        site: frame.site,
+        is_unrelated: frame.context.role == Role::Unrelated,
+    }));
+    if let (Some(last_state), Some(slot)) = (&job.outputs.last_state, slot)
+        && job.is_live()
+    {
+        let open = frame.map(|frame| Place {
+            path: names.packed(frame.position.scope),
+            phase: frame.position.phase,
+            step: frame.context.step,
+            is_training: frame.context.role != Role::Unrelated,
+        });
+        last_state.set_open(slot, open);
     }
 }

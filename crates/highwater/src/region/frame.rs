@@ -83,4 +83,32 @@ pub(crate) struct Frame {
     pub main: usize,
     pub began_in_panic: bool,
     pub has_span: bool,
+    /// Whether it is a scope of a quiet step.
+    pub is_quiet: bool,
+}
+
+impl Frame {
+    /// A scope inside this region that takes no readings.
+    #[inline]
+    pub fn for_quiet_scope(&self, key: u64, scope: u32, path_depth: u16) -> Self {
+        let context = Context {
+            scope,
+            path_depth,
+            depth: self.context.depth + 1,
+            ..self.context
+        };
+        Self {
+            key,
+            kind: Some(Region::Scope),
+            ended_by: EndedBy::Guard,
+            context,
+            position: context.position(),
+            site: Site::new(context.position(), true),
+            devices: DeviceSet::NONE,
+            main: self.main,
+            began_in_panic: std::thread::panicking(),
+            has_span: false,
+            is_quiet: true,
+        }
+    }
 }

@@ -1,5 +1,7 @@
 //! One thread's open regions under one tracker, and the rules by which they nest.
 
+mod quiet;
+
 use super::boundary::Boundaries;
 use super::failure::Failure;
 use super::frame::{Context, EndedBy, Frame, Outcome};
@@ -216,6 +218,10 @@ impl Stack {
 
     #[inline]
     fn push_scope(&mut self, scope: u32, path_depth: u16, outer: Context) -> Option<NonZeroU64> {
+        if self.boundaries.quiet_log.is_some() && outer.role == Role::Leader && outer.step.is_some()
+        {
+            return self.push_quiet(scope, path_depth);
+        }
         let context = Context {
             scope,
             path_depth,
@@ -379,6 +385,7 @@ impl Stack {
             main,
             began_in_panic: std::thread::panicking(),
             has_span: false,
+            is_quiet: false,
         };
         if let Some(kind) = kind {
             self.boundaries.begin(&mut frame, kind, parent);
@@ -397,7 +404,9 @@ impl Stack {
 
     #[inline]
     fn end(&mut self, frame: &Frame, outcome: Outcome<'_>) {
-        if let Some(kind) = frame.kind {
+        if frame.is_quiet {
+            self.end_quiet(frame, outcome);
+        } else if let Some(kind) = frame.kind {
             self.boundaries.end(frame, kind, outcome);
         }
         self.note_open();

@@ -46,14 +46,14 @@ impl BlockEvents {
 
     /// Like [`allocated`](Self::allocated), for a program whose lines are in no native stack trace.
     /// `source` gives `path:line`, and runs only for the few blocks that need it.
-    #[inline]
+    #[inline(always)]
     pub fn allocated_at(&self, address: u64, bytes: u64, source: impl FnOnce() -> Option<String>) {
         self.0
             .allocated(address, bytes, || intern_source(&source()?));
     }
 
     /// Reports a free. Call it before another thread can get the same address.
-    #[inline]
+    #[inline(always)]
     pub fn freed(&self, address: u64) {
         self.0.freed(address);
     }

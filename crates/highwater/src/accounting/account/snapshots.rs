@@ -3,10 +3,9 @@
 use super::Account;
 use crate::accounting::card;
 use crate::accounting::fold::views::{BlocksAtMoment, BlocksOfRun};
-use crate::accounting::level::{Level, Peaks};
+use crate::accounting::level::Level;
 use crate::accounting::log::Refusal;
-use crate::accounting::position::{Position, UNSCOPED};
-use crate::accounting::rows::{Figures, Row, rows_of, unscoped, visits_add_up};
+use crate::accounting::rows::{Figures, add_to_rows, unscoped};
 use crate::accounting::snapshot::Snapshot;
 use crate::source::probe::Details;
 use highwater_status::Phase;
@@ -52,9 +51,9 @@ impl Account {
     }
 
     fn peak_of_stretch(&self) -> Snapshot {
-        let Peaks { peak, peak_at, .. } = self.stretch.peaks;
+        let peak = self.stretch.peaks.peak;
         let mut snapshot = self.snapshot(self.now, peak, BlocksAtMoment::default());
-        snapshot.position = peak_at;
+        snapshot.position = self.peak_position();
         if let Some((bytes, named)) = &self.stretch.named_at_peak
             && *bytes >= peak.allocated
         {
@@ -94,7 +93,8 @@ impl Account {
         if self.needs_observations() {
             return self.with_blocks_of_stretch(self.peak_of_stretch());
         }
-        let (level, mut fold) = (self.boundary_peak, self.log.catch_up());
+        let of_scope = self.if_quiet(|fold| Some(fold.peak_of_scope()));
+        let (level, mut fold) = (of_scope.unwrap_or(self.boundary_peak), self.log.catch_up());
         let breakdown = fold.divide_boundary_peak(level);
         let blocks = fold.in_running_stretch(breakdown, self.observed_reading());
         drop(fold);
@@ -122,28 +122,11 @@ impl Account {
     fn snapshot(&self, end: u64, level: Level, blocks: BlocksAtMoment) -> Snapshot {
         let is_step = self.stretch.step.is_some();
         let mut rows = self.rows.of_stretch(is_step);
-        let mut add = |position: Position, figures, is_open| {
-            match rows.iter_mut().rfind(|row| row.position == position) {
-                Some(row) => {
-                    row.figures
-                        .merge(&figures, visits_add_up(is_step, position.phase));
-                    row.is_open |= is_open;
-                }
-                None => rows.push(Row {
-                    position,
-                    figures,
-                    is_open,
-                    is_from_training: is_step,
-                }),
-            };
-        };
-        for region in self.regions.iter() {
-            let figures = self
-                .regions
-                .figures(region, end, self.log.unrelated_bytes());
-            for (position, figures) in rows_of(region.info.kind, region.info.position, figures) {
-                add(position, figures, position.scope != UNSCOPED);
-            }
+        (self.regions).add_rows(&mut rows, end, self.log.unrelated_bytes(), is_step);
+        let mut position = self.regions.position();
+        if let Some(layers) = self.if_quiet(|fold| fold.quiet_layers(end)) {
+            layers.add_to(&mut rows);
+            position = layers.open;
         }
         let (own_growth, own_retained) = self.regions.outside_share(end);
         if !is_step && own_growth > 0 {
@@ -153,13 +136,14 @@ impl Account {
                 own_retained,
                 ..Figures::default()
             };
-            add(unscoped(Phase::Other), figures.own_share(), false);
+            let position = unscoped(Phase::Other);
+            add_to_rows(&mut rows, position, figures.own_share(), false, false);
         }
         Snapshot {
             level,
             blocks,
             named: self.ledger.named().cloned().collect(),
-            position: self.regions.position(),
+            position,
             step: self.stretch.step,
             steps_before: self.stretch.steps_before,
             start: self.stretch.peaks.start,

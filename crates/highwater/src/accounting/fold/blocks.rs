@@ -23,6 +23,7 @@ pub(super) struct Booked {
 }
 
 impl Fold {
+    #[inline]
     pub fn add_block_event(&mut self, event: BlockEvent) {
         match event {
             BlockEvent::Allocated {
@@ -46,6 +47,7 @@ impl Fold {
                 }
                 self.free(address);
             }
+            BlockEvent::Passed(edge) => self.add_edge(edge),
             BlockEvent::Described {
                 address,
                 description,
@@ -69,6 +71,7 @@ impl Fold {
         }
     }
 
+    #[inline(always)]
     fn allocate(&mut self, address: u64, block: Block) {
         if self.table.is_full() {
             self.blocks_omitted += 1;
@@ -81,6 +84,7 @@ impl Fold {
         (self.traces).record(Recorded::Allocated(address, block), &self.table);
     }
 
+    #[inline(always)]
     fn free(&mut self, address: u64) {
         self.note_peaks();
         if let Some(block) = self.unlist(address) {
@@ -91,10 +95,13 @@ impl Fold {
         }
     }
 
+    #[inline(always)]
     fn unlist(&mut self, address: u64) -> Option<Block> {
         let block = self.table.remove(address)?;
         self.traces.note_gone(address, &block);
-        self.booked.made.remove(&block.listed_at);
+        if !self.booked.made.is_empty() {
+            self.booked.made.remove(&block.listed_at);
+        }
         if let Some(line) = block.line.filter(|_| block.is_booked) {
             // The ledger goes on counting these bytes until it is told otherwise.
             self.booked.located[line.kind as usize].remove(&block.listed_at);

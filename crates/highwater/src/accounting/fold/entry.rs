@@ -33,6 +33,19 @@ pub(crate) enum BlockEvent {
         address: u64,
         description: Description,
     },
+    /// A scope of a quiet step begins or ends between the blocks.
+    Passed(ScopeEdge),
+}
+
+/// A scope's boundary that has no reading.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ScopeEdge {
+    pub site: Site,
+    pub thread: u32,
+    /// How many scopes make up the path of its site.
+    pub path_depth: u16,
+    pub is_end: bool,
+    pub has_failed: bool,
 }
 
 /// What an adapter tells of the running stretch.
@@ -55,6 +68,8 @@ pub(crate) enum Entry {
     /// The last reading of the time between two steps.
     Read(Reading),
     PhaseBegan(Phase),
+    /// The step that this thread has just begun is quiet.
+    QuietBegan(u32),
     Noted(Note),
     /// The model data of one kind in the peak of the phase that ends next.
     ModelAtPeak(Kind, u64),

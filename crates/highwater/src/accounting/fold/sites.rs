@@ -127,7 +127,7 @@ impl Sites {
         growth.garbage = growth.garbage.max(growth.new_garbage);
     }
 
-    #[inline]
+    #[inline(always)]
     fn change(&mut self, site: Site) -> (&mut Entry, &mut SiteGrowth) {
         let slot = site.bits() as usize;
         if self.index.get(slot).is_none_or(|&index| index == 0) {

@@ -152,6 +152,7 @@ impl BlockTable {
 
     /// Lists a block at an address that has none. An older block of non-model data becomes `setup`:
     /// it has just stopped being model data, which is no leak.
+    #[inline(always)]
     pub fn insert(&mut self, address: u64, mut block: Block) {
         (block.listed_at, self.has_blocks) = (self.now, true);
         self.now += 1;
@@ -169,6 +170,7 @@ impl BlockTable {
         self.blocks.insert(address, block);
     }
 
+    #[inline(always)]
     pub fn remove(&mut self, address: u64) -> Option<Block> {
         let block = self.blocks.remove(&address)?;
         self.sums.total -= block.bytes;

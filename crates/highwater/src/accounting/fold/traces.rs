@@ -1,7 +1,7 @@
 //! Records each stretch, and keeps the worst one, the highest step, a typical and a described one.
 
 use super::entry::{Note, StretchStart};
-use super::table::{Block, BlockTable};
+use super::table::{Block, BlockTable, Time};
 use super::trace_buffer::{LazyTrace, Notes, Recorded, TraceBuffer};
 use crate::accounting::description::Description;
 use highwater_status::ModelBytes;
@@ -59,7 +59,7 @@ impl Kept {
     }
 }
 
-/// What tells steps apart: the number of events, and the peak less the start.
+/// What tells steps apart: the number of new blocks, and the peak less the start.
 #[derive(Clone, Copy, Debug, Default)]
 struct Shape([u64; 2]);
 
@@ -74,12 +74,11 @@ pub(super) struct Traces {
     current: TraceBuffer,
     /// Of the running stretch's earlier parts, the one with the highest peak.
     highest_part: Option<TraceBuffer>,
-    events_in_earlier_parts: usize,
-    /// What was allocated when the running stretch began.
-    start: u64,
+    /// What was allocated when the running stretch began, and the time of the table then.
+    start: (u64, Time),
     /// The model data, and the bytes in no listed block, at the last reading.
     model: ModelBytes,
-    unlisted: u64,
+    pub unlisted: u64,
     notes: Notes,
     worst: Kept,
     is_worst_a_step: bool,
@@ -107,6 +106,7 @@ impl Traces {
     }
 
     /// Call this once the table shows the event.
+    #[inline(always)]
     pub fn record(&mut self, event: Recorded, table: &BlockTable) {
         self.current.events.push(event);
         self.current.highest.0 = self.current.highest.0.max(table.sums.total);
@@ -155,6 +155,7 @@ impl Traces {
     }
 
     /// Takes a block that the table no longer has in this form.
+    #[inline]
     pub fn note_gone(&mut self, address: u64, block: &Block) {
         // No buffer began later than the current one.
         if block.listed_at < self.current.began {
@@ -178,9 +179,8 @@ impl Traces {
 
     /// Decides whether the step that has just finished becomes the typical one. It does if it is
     /// like the step before, and the typical one isn't.
-    pub fn note_measured_step(&mut self, peak: u64) {
-        let events = self.events_in_earlier_parts + self.current.events.len();
-        let shape = Shape([events as u64, peak.saturating_sub(self.start)]);
+    pub fn note_measured_step(&mut self, peak: u64, now: Time) {
+        let shape = Shape([now - self.start.1, peak.saturating_sub(self.start.0)]);
         let repeats = shape.is_like(replace(&mut self.last_shape, shape));
         self.is_typical =
             self.measured_steps < EARLY_STEPS || repeats && !shape.is_like(self.typical_shape);
@@ -228,7 +228,7 @@ impl Traces {
     }
 
     pub fn begin_stretch(&mut self, start: StretchStart, model: ModelBytes, table: &BlockTable) {
-        (self.start, self.model, self.events_in_earlier_parts) = (start.allocated, model, 0);
+        (self.start, self.model) = ((start.allocated, table.now), model);
         self.unlisted = start.allocated.saturating_sub(table.sums.total);
         self.notes = Notes::default();
         self.begin_buffer(start, false, table);
@@ -237,7 +237,6 @@ impl Traces {
     #[cold]
     fn begin_next_part(&mut self, table: &BlockTable) {
         let (number, start) = (self.current.number, self.current.start);
-        self.events_in_earlier_parts += self.current.events.len();
         self.current.is_partial = true;
         if (self.highest_part.as_ref()).is_none_or(|part| part.highest < self.current.highest) {
             let spare = self.highest_part.take().unwrap_or_default();

@@ -119,6 +119,7 @@ impl Fold {
         breakdown: Breakdown,
         last: Option<Reading>,
     ) -> BlocksAtMoment {
+        let last = last.map(|reading| self.narrowed(reading));
         let trace = Some(self.traces.running(breakdown.at, last, &self.table));
         BlocksAtMoment { breakdown, trace }
     }

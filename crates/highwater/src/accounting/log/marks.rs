@@ -34,11 +34,13 @@ impl Marks {
     }
 
     /// Returns whether the block was marked.
-    #[inline]
+    #[inline(always)]
     pub fn note_free(&mut self, address: u64) -> bool {
-        if self.blocks.is_empty() {
-            return false;
-        }
+        self.blocks.contains_key(&address) && self.take_off(address)
+    }
+
+    #[cold]
+    fn take_off(&mut self, address: u64) -> bool {
         let Some((line, bytes)) = self.blocks.remove(&address) else {
             return false;
         };

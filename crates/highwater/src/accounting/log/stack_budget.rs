@@ -22,6 +22,8 @@ pub enum Stacks {
 const EARLY_STEPS: u64 = 2;
 /// A block is unusually large from this part of the run's peak.
 const LARGE_PART: u64 = 16;
+/// So many block events pay for the trace of one large block. In a tiny model most blocks are large.
+const EVENTS_PER_LARGE: u64 = 128;
 /// Until a step has ended and the peak means something, it is from this size.
 const FIRST_LARGE_BYTES: u64 = 1 << 20;
 /// The suspects are chosen anew when the number of steps has grown by this part, or after so many
@@ -62,6 +64,9 @@ pub(super) struct StackBudget {
     /// Until so many steps have ended, each block in a step gets a trace.
     early_steps: u64,
     large_bytes: u64,
+    largest_bytes: u64,
+    /// The number of block events at the last step's end.
+    events: u64,
     /// The sizes of the blocks that may be leaking, sorted by their sites.
     suspects: Vec<(Site, [RangeInclusive<u64>; 2])>,
     /// The numbers of steps and of block events at which the suspects are next chosen.
@@ -85,26 +90,36 @@ impl StackBudget {
             steps_ended: 0,
             early_steps: EARLY_STEPS,
             large_bytes: FIRST_LARGE_BYTES,
+            largest_bytes: 0,
+            events: 0,
             suspects: Vec::new(),
             next_review: (EARLY_STEPS + 2, u64::MAX),
             early: Allowance::new(32_768, 0),
             outside: Allowance::new(8192, 8),
-            large: Allowance::new(1024, 64),
+            large: Allowance::new(1024, 0),
             suspected: Allowance::new(8192, 8),
         }
     }
 
     /// Whether to take a trace for a new block.
-    #[inline]
+    #[inline(always)]
     pub fn allows(&mut self, site: Site, bytes: u64) -> bool {
         if self.mode != Stacks::Auto {
             return self.mode == Stacks::Always;
         }
         let is_in_step = site.is_in_step();
         (is_in_step && self.steps_ended < self.early_steps && self.early.take())
-            || (bytes >= self.large_bytes && self.large.take())
+            || (bytes >= self.large_bytes && self.allows_large(bytes))
             || (!is_in_step && self.outside.take())
             || (self.is_suspected(site, bytes) && self.suspected.take())
+    }
+
+    /// A block that is larger than all before it gets a trace even when the allowance is used up.
+    #[cold]
+    fn allows_large(&mut self, bytes: u64) -> bool {
+        let is_largest = bytes > self.largest_bytes;
+        self.largest_bytes = self.largest_bytes.max(bytes);
+        self.large.take() || is_largest
     }
 
     #[inline]
@@ -124,6 +139,8 @@ impl StackBudget {
     pub fn end_step(&mut self, peak: u64, events: u64) -> bool {
         self.steps_ended += 1;
         self.large_bytes = peak / LARGE_PART;
+        let earned = events / EVENTS_PER_LARGE - self.events / EVENTS_PER_LARGE;
+        (self.large.per_step, self.events) = (earned.min(self.large.most.into()) as u32, events);
         for allowance in [&mut self.outside, &mut self.large, &mut self.suspected] {
             allowance.left = allowance.most.min(allowance.left + allowance.per_step);
         }

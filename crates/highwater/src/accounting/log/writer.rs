@@ -49,7 +49,7 @@ impl LogWriter {
     /// Starts to log for the tracker with this serial, and starts the thread that folds the log.
     pub fn start(&self, tracker: u32, stacks: Stacks) {
         self.log.tracker.store(tracker, Relaxed);
-        self.pass_boundary(Site::default());
+        self.log.pass_boundary(Site::default());
         let log = Arc::clone(&self.log);
         let spawned = self.folding_thread.spawn("highwater-fold", move |thread| {
             while thread.rest(Duration::from_secs(3600)) {
@@ -88,13 +88,6 @@ impl LogWriter {
             true => drop(self.catch_up()),
             false => self.folding_thread.wake(),
         }
-    }
-
-    /// Notes a boundary, after which the leading thread is at `site`.
-    #[inline]
-    pub fn pass_boundary(&self, site: Site) {
-        let boundaries = u64::from(self.log.boundaries().wrapping_add(1));
-        (self.log.leading).store(boundaries << 32 | u64::from(site.bits()), Relaxed);
     }
 
     /// Tops up the budget for stack traces. `peak` is the run's so far.
