@@ -88,13 +88,15 @@ python_tests() {
   local log line status=0 failed=0
   log=$(mktemp)
   # Unless CI is set, pytest cuts its summary to the width of the terminal.
-  CI=1 "$1" -m pytest -q -rfEsp --no-fold-skipped -p no:cacheprovider --color no "${@:2}" |
+  CI=1 "$1" -m pytest -q -rfEspx --no-fold-skipped -p no:cacheprovider --color no "${@:2}" |
     tee "$log" | sed '/^PASSED /d' || status=$?
   while IFS= read -r line; do
     if [[ $line == "PASSED "* ]]; then
       record passed 1
     elif [[ $line =~ ^SKIPPED\ ([^ ]+)(\ -\ Skipped:\ (.*))? ]]; then
       skip "${BASH_REMATCH[1]}" "${BASH_REMATCH[3]:-no reason is given}"
+    elif [[ $line =~ ^XFAIL\ ([^ ]+)\ -\ (.*) ]]; then
+      skip "${BASH_REMATCH[1]}" "known to fail: ${BASH_REMATCH[2]}"
     elif [[ $line =~ ^(FAILED|ERROR)\ ([^ ]+::[^ ]+) ]]; then
       record failed $((failed = 1)) "${BASH_REMATCH[2]}"
     fi

@@ -5,6 +5,7 @@ HIGHWATER_TEST_DEVICE=cuda runs the same tests on a GPU, and those marked `gpu` 
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -25,6 +26,11 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and DEVICE != "cuda":
         pytest.skip("needs a GPU; run tests/gpu torch")
+
+
+def tool(name):
+    """The wheel's command, or else the one on the PATH."""
+    return shutil.which(name, path=Path(sys.executable).parent) or name
 
 
 def own_environment(folder):

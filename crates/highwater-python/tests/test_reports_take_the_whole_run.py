@@ -4,23 +4,16 @@ import contextlib
 import http.client
 import json
 import re
-import shutil
 import socket
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
-from conftest import DEVICE, own_environment
+from conftest import DEVICE, own_environment, tool
 
 # A rendezvous through a file keeps torchrun from listening on every interface.
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--rdzv-backend=c10d"]
 TORCHRUN += ["--rdzv-conf=store_type=file", "--rdzv-endpoint=launch", "--local-addr=127.0.0.1"]
-
-
-def tool(name):
-    return shutil.which(name, path=Path(sys.executable).parent) or name
 
 
 def live_page(folder, once):

@@ -1,22 +1,17 @@
 """What `highwater-report` says of a script's folder, against sizes that are known by arithmetic."""
 
 import json
-import os
 import re
-import shutil
 import signal
 import subprocess
-import sys
-from pathlib import Path
 
-from conftest import DEVICE
+from conftest import DEVICE, tool
 
 MIB = 1 << 20
-PROGRAMS = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 
 def report(run, *arguments: str) -> str:
-    program = shutil.which("highwater-report", path=PROGRAMS)
+    program = tool("highwater-report")
     return subprocess.check_output([program, *arguments, run.script.parent / "status"], text=True)
 
 

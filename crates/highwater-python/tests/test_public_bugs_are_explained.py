@@ -1,0 +1,140 @@
+"""Memory bugs from public trackers, each rewritten as a small program in scripts/bugs.
+
+A program's docstring has the address of its report. `# culprit` marks the lines that are right to
+name: the one to change, and the one that stores. The programs run on the CPU.
+"""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from conftest import SCRIPTS, own_environment, tool
+
+# The patterns that the first fault's text, holder and cure must match. The cure's pattern is what
+# the program does with `--cured`. A bug whose memory no variable keeps has no holder.
+BUGS = {
+    "attribution_leaves_tensors": ("grows|more", r"\.output", r"\bdel\b|[Cc]lear|None"),
+    "average_of_losses": ("graph", "smoothed", r"item\(|detach\("),
+    "bounded_buffer_of_graphs": ("graph", "experience", r"detach\(|no_grad"),
+    "cache_keeps_models": ("model", "trained_weights", "cache"),
+    "checkpoint_kept": ("checkpoint|loaded", "checkpoint", r"\bdel\b|None"),
+    "errors_kept": ("traceback|exception", "skipped", r"str\(|message|traceback"),
+    "eval_mode_alone": ("graph", None, "no_grad|inference_mode"),
+    "gradient_with_graph": ("graph", None, r"autograd\.grad|create_graph"),
+    "hook_collects_gradients": ("grows|more", "gradients", "[Cc]lear"),
+    "hook_refers_to_model": ("cycle|collector", None, r"gc\.collect|cycle"),
+    "hooks_never_removed": ("hook", "_forward_hooks", r"remove\("),
+    "logits_joined": ("evaluation", "gathered", "argmax|[Rr]educe"),
+    "loss_broadcasts": (r"\[8388608, 8388608\]|broadcast", None, "shape|broadcast"),
+    "loss_network_not_frozen": ("gradient", None, "requires_grad"),
+    "memoized_arrays": ("grows|more", "remembered", "[Bb]ound|[Ll]imit|[Cc]lear"),
+    "meter_takes_tensors": ("graph", r"\.total", r"item\(|detach\("),
+    "metric_under_lightning": ("metric", "curve", r"reset\("),
+    "own_batch_norm": ("graph", "moving_", r"detach\(|no_grad"),
+    "recursive_closure": ("cycle|collector", None, r"gc\.collect|cycle"),
+    "results_keep_models": ("model", "results", "score|state_dict|[Kk]eep only|[Ss]tore only"),
+    "samples_keep_graphs": ("graph", "accepted", r"detach\(|no_grad|inference_mode"),
+    "state_never_detached": ("graph", "hidden", r"detach\(|no_grad|inference_mode"),
+    "state_with_retained_graph": ("graph", r"\.state", r"detach\("),
+    "teacher_builds_graphs": ("graph", None, "no_grad|inference_mode"),
+}
+
+# The bugs that Highwater doesn't explain, with what it gets wrong.
+MISSES = {
+    "attribution_leaves_tensors": "no holder and no line",
+    "bounded_buffer_of_graphs": "the saving is 12% too low",
+    "errors_kept": "the saving is 14% too low",
+    "eval_mode_alone": "no fault",
+    "loss_broadcasts": "the text doesn't give the shape",
+    "loss_network_not_frozen": "no fault",
+    "metric_under_lightning": "no holder, and a wrong cure",
+    "own_batch_norm": "no fault",
+    "samples_keep_graphs": "no fault",
+    "state_never_detached": "no fault",
+    "teacher_builds_graphs": "no fault",
+}
+
+TORCH = ("torch._dynamo",)
+LIBRARIES = ("lightning", "torchmetrics", "transformers.models.gpt2.modeling_gpt2")
+
+
+@pytest.fixture(scope="module")
+def show(tmp_path_factory):
+    """Runs a program, and returns its exit status and what `show --json` says of it."""
+    servers = {}
+
+    def server_for(script):
+        uses_library = re.search(
+            "^from (lightning|torchmetrics|transformers)", script.read_text(), re.MULTILINE
+        )
+        modules = TORCH + LIBRARIES if uses_library else TORCH
+        if modules not in servers:
+            servers[modules] = subprocess.Popen(
+                [sys.executable, SCRIPTS / "fork_server.py", *modules],
+                env=own_environment(tmp_path_factory.mktemp("server")),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+        return servers[modules]
+
+    def run(script, *arguments):
+        server, folder = server_for(script), tmp_path_factory.mktemp("run")
+        print(json.dumps([str(folder), str(script), *arguments]), file=server.stdin, flush=True)
+        status = int(server.stdout.readline())
+        print((folder / "output").read_text())
+        command = [tool("highwater-report"), "show", "--json", folder / "status"]
+        return status, json.loads(subprocess.check_output(command))
+
+    yield run
+    for server in servers.values():
+        server.communicate()
+
+
+@pytest.fixture(scope="module", params=BUGS)
+def bug(request):
+    return SCRIPTS / "bugs" / f"{request.param}.py"
+
+
+@pytest.fixture(scope="module")
+def twin(show, bug):
+    status, summary = show(bug, "--cured")
+    assert status == 0
+    return summary
+
+
+def faults_of(summary):
+    return [finding for finding in summary["findings"] if finding["level"] == "fault"]
+
+
+def test_every_program_is_in_the_table():
+    programs = (SCRIPTS / "bugs").glob("*.py")
+    assert {path.stem for path in programs} == {*BUGS, "parts", "lightning_parts"}
+
+
+def test_the_cured_twin_has_no_fault(twin):
+    assert not faults_of(twin)
+
+
+def test_the_first_fault_explains_the_bug(request, show, bug, twin):
+    if bug.stem in MISSES:
+        request.applymarker(pytest.mark.xfail(reason=MISSES[bug.stem], strict=True))
+    cause, holder, cure = BUGS[bug.stem]
+    _, summary = show(bug)
+    assert faults_of(summary), summary["findings"]
+    fault = faults_of(summary)[0]
+    print(json.dumps(fault, indent=1, ensure_ascii=False))
+
+    # The program's name tells its bug, and must not count as Highwater's words.
+    text, advice = (fault[part].replace(bug.name, "") for part in ("text", "cure"))
+    assert re.search(cause, text)
+    assert holder is None or re.search(holder, (fault["holder"] or {}).get("path") or "")
+    named = re.findall(rf"{bug.name}:(\d+)", json.dumps(fault))
+    lines = bug.read_text().splitlines()
+    assert any("# culprit" in lines[int(number) - 1] for number in named)
+    assert re.search(cure, advice)
+    if fault["saving_bytes"] is not None:
+        saved = summary["highest_bytes"] - twin["highest_bytes"]
+        assert fault["saving_bytes"] == pytest.approx(saved, rel=0.1)
