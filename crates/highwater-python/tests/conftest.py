@@ -5,6 +5,7 @@ HIGHWATER_TEST_DEVICE=cuda runs the same tests on a GPU, and those marked `gpu` 
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,9 @@ import pytest
 DEVICE = os.environ.get("HIGHWATER_TEST_DEVICE", "cpu")
 SCRIPTS = Path(__file__).parent / "scripts"
 LAUNCHERS = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "SLURM_", "HIGHWATER_", "OTEL_")
+# What `show` imports once, before it forks the scripts that need it.
+TORCH = ("torch._dynamo",)
+LIBRARIES = ("lightning", "torchmetrics", "transformers.models.gpt2.modeling_gpt2")
 
 
 def pytest_configure(config):
@@ -116,3 +120,36 @@ def train(tmp_path_factory):
         return Run(process, statuses, script)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def show(tmp_path_factory):
+    """Runs a program, and returns its exit status and what `show --json` says of it."""
+    servers = {}
+
+    def server_for(script):
+        uses_library = re.search(
+            "^from (lightning|torchmetrics|transformers)", script.read_text(), re.MULTILINE
+        )
+        modules = TORCH + LIBRARIES if uses_library else TORCH
+        if modules not in servers:
+            servers[modules] = subprocess.Popen(
+                [sys.executable, SCRIPTS / "fork_server.py", *modules],
+                env=own_environment(tmp_path_factory.mktemp("server")),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+        return servers[modules]
+
+    def run(script, *arguments):
+        server, folder = server_for(script), tmp_path_factory.mktemp("run")
+        print(json.dumps([str(folder), str(script), *arguments]), file=server.stdin, flush=True)
+        status = int(server.stdout.readline())
+        print((folder / "output").read_text())
+        command = [tool("highwater-report"), "show", "--json", folder / "status"]
+        return status, json.loads(subprocess.check_output(command))
+
+    yield run
+    for server in servers.values():
+        server.communicate()

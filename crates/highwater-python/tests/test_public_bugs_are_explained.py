@@ -6,11 +6,9 @@ name: the one to change, and the one that stores. The programs run on the CPU.
 
 import json
 import re
-import subprocess
-import sys
 
 import pytest
-from conftest import SCRIPTS, own_environment, tool
+from conftest import SCRIPTS
 
 # The patterns that the first fault's text, holder and cure must match. The cure's pattern is what
 # the program does with `--cured`. A bug whose memory no variable keeps has no holder.
@@ -55,42 +53,6 @@ MISSES = {
     "state_never_detached": "no fault",
     "teacher_builds_graphs": "no fault",
 }
-
-TORCH = ("torch._dynamo",)
-LIBRARIES = ("lightning", "torchmetrics", "transformers.models.gpt2.modeling_gpt2")
-
-
-@pytest.fixture(scope="module")
-def show(tmp_path_factory):
-    """Runs a program, and returns its exit status and what `show --json` says of it."""
-    servers = {}
-
-    def server_for(script):
-        uses_library = re.search(
-            "^from (lightning|torchmetrics|transformers)", script.read_text(), re.MULTILINE
-        )
-        modules = TORCH + LIBRARIES if uses_library else TORCH
-        if modules not in servers:
-            servers[modules] = subprocess.Popen(
-                [sys.executable, SCRIPTS / "fork_server.py", *modules],
-                env=own_environment(tmp_path_factory.mktemp("server")),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-        return servers[modules]
-
-    def run(script, *arguments):
-        server, folder = server_for(script), tmp_path_factory.mktemp("run")
-        print(json.dumps([str(folder), str(script), *arguments]), file=server.stdin, flush=True)
-        status = int(server.stdout.readline())
-        print((folder / "output").read_text())
-        command = [tool("highwater-report"), "show", "--json", folder / "status"]
-        return status, json.loads(subprocess.check_output(command))
-
-    yield run
-    for server in servers.values():
-        server.communicate()
 
 
 @pytest.fixture(scope="module", params=BUGS)
