@@ -43,9 +43,10 @@ const RULES: [fn(&Run<'_>) -> Option<Finding>; 6] = [
     no_gradient::find,
 ];
 
-const RULES_WITH_REPLAY: [fn(&Run<'_>) -> Option<Verdict>; 9] = [
+const RULES_WITH_REPLAY: [fn(&Run<'_>) -> Option<Verdict>; 10] = [
     graph_kept::after_backward,
     graph_kept::without_backward,
+    graph_kept::in_evaluation,
     results_kept::find,
     checkpointing_off::find,
     unused_gradients::find,
@@ -124,6 +125,8 @@ fn explains(run: &Run<'_>, cause: &Finding, other: &Finding) -> bool {
         (GraphKept, GraphKept | Activations | OutlierStep) => {
             is_larger && (cause.level, other.level) == (Level::Fault, Level::Option)
         }
+        // A layer's block is only one of many.
+        (Activations, LargeBlock) => other.scope.is_some() && other.bytes < cause.bytes / 4,
         (ResultsKept, LargeBlock) | (CheckpointingOff, Activations) => true,
         _ => false,
     }

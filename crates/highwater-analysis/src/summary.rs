@@ -180,6 +180,8 @@ impl Summary {
     /// `The batch is 8, and about 100 would fit on this GPU.` A job that ran out has a fault for that.
     pub fn batch_sentence(&self) -> Option<String> {
         let (batch, largest) = (self.batch?, self.largest_batch?);
+        let unit = 10_u64.pow(largest.checked_ilog10()?.saturating_sub(2));
+        let largest = (largest - largest % unit).max(batch.min(largest));
         let device = if self.is_on_gpu() { "GPU" } else { "host" };
         let text = format!("The batch is {batch}, and about {largest} would fit on this {device}.");
         (largest >= batch).then_some(text)

@@ -74,10 +74,14 @@ named_enum! {
         Evaluate = "evaluate",
         /// A forward pass that builds a graph, which no backward pass uses.
         UnusedGraph = "unused_graph",
+        /// The same, in evaluation.
+        GraphInEvaluation = "graph_in_evaluation",
         /// A backward pass that is told to keep its graph.
         RetainGraph = "retain_graph",
         /// The call that put the module of [`Facts::skips_checkpointing`] into eval mode.
         EvalMode = "eval_mode",
+        /// The forward pass of a model that gets gradients, and of which no optimizer holds anything.
+        UntrainedModel = "untrained_model",
         /// A call from a later release.
         #[default]
         #[serde(other)]
@@ -100,9 +104,9 @@ records! {
         /// Whether layers are checkpointed.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub checkpointing: Option<Checkpointing>,
-        /// The model's own method that turns checkpointing on, if it has one.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub checkpoint_method: Option<String>,
+        /// The model's own methods that together turn checkpointing on, if it has any.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub checkpoint_methods: Vec<String>,
         /// The path of a module that is set to checkpoint, but trains in eval mode.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub skips_checkpointing: Option<String>,

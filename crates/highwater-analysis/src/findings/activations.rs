@@ -87,7 +87,8 @@ fn cure(run: &Run<'_>, mut finding: Finding) -> Option<Verdict> {
         return Some(verdict);
     }
     match replay.map(|it| it.batch()) {
-        Some(Ok(2..)) => {
+        // A job that ran out is told the very batch that fits.
+        Some(Ok(2..)) if run.fatal_failure().is_none() => {
             let half = Change::Batch(replay?.batch().ok()?.div_ceil(2));
             attempt(&[half, Change::Edit(&run.accumulation())])
         }
@@ -203,6 +204,7 @@ fn take_together(mut layers: Vec<Layer<'_>>) -> Vec<Layers<'_>> {
 fn describe(layers: &Layers<'_>) -> String {
     let name = match layers.name.as_str() {
         "" => "code outside any scope",
+        "*" => "the numbered layers",
         name => name,
     };
     match layers.count {

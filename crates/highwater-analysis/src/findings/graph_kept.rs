@@ -5,6 +5,7 @@ use super::promise::Verdict;
 use super::run::{FLOOR, Run, bytes_of};
 use crate::replay::{Change, Life, Lives, NEVER, Span, Time};
 use highwater_status::facts::Call;
+use highwater_status::measurements::Framework;
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Level, Origin, Phase, build};
 use std::collections::{HashMap, HashSet};
@@ -104,18 +105,27 @@ fn free_in_backward(lives: &mut Lives, frees_on_the_way: bool) {
 }
 
 pub(super) fn without_backward(run: &Run<'_>) -> Option<Verdict> {
-    // An adapter that sees graphs names the call. Otherwise only their number tells of them.
-    let source = run.line_of(Call::UnusedGraph);
-    if source.is_none() && !evaluation_piles_up_graphs(run) {
-        return None;
-    }
-    let in_forward_too = source.is_some();
-    let stretches = run.replay()?.stretches().iter();
-    let graphs = stretches.filter_map(|lives| most_at_once(lives, &unused(lives, in_forward_too)));
-    let (bytes, phase) = graphs.max().filter(|it| it.0 >= FLOOR)?;
-    let passes = match (&source, phase) {
-        (Some(source), _) => format!("The model's calls at {source} build"),
-        (None, _) => "Evaluation builds".into(),
+    never_used(run, Phase::Forward, Some(run.line_of(Call::UnusedGraph)?))
+}
+
+/// An adapter that sees graphs names the call. Otherwise only their number tells of them.
+pub(super) fn in_evaluation(run: &Run<'_>) -> Option<Verdict> {
+    let source = run.line_of(Call::GraphInEvaluation);
+    let is_told = run.measured.framework == Framework::PyTorch;
+    (source.is_some() || !is_told && evaluation_piles_up_graphs(run))
+        .then(|| never_used(run, Phase::Eval, source))?
+}
+
+fn never_used(run: &Run<'_>, phase: Phase, source: Option<String>) -> Option<Verdict> {
+    let graphs = run.replay()?.stretches().iter().map(|lives| {
+        let mut graphs = Lives::default();
+        (graphs.lives).extend(unused(lives, phase).into_iter().map(|it| lives.lives[it]));
+        graphs.peak_of(|_| true)
+    });
+    let bytes = graphs.max().filter(|&bytes| bytes >= FLOOR)?;
+    let passes = match &source {
+        Some(source) => format!("The model's calls at {source} build"),
+        None => "Evaluation builds".into(),
     };
     let finding = build!(Finding {
         kind: FindingKind::GraphKept,
@@ -129,7 +139,7 @@ pub(super) fn without_backward(run: &Run<'_>) -> Option<Verdict> {
         cure: run.advice().no_graph.to_owned(),
         source,
     });
-    let cure = |lives: &mut Lives| forget(lives, &unused(lives, in_forward_too));
+    let cure = |lives: &mut Lives| forget(lives, &unused(lives, phase));
     run.promise(finding, &[Change::Edit(&cure)])
 }
 
@@ -167,7 +177,7 @@ fn evaluation_piles_up_graphs(run: &Run<'_>) -> bool {
 }
 
 /// The indices of the activations that a graph keeps and no backward pass frees, oldest first.
-fn unused(lives: &Lives, in_forward_too: bool) -> Vec<usize> {
+fn unused(lives: &Lives, phase: Phase) -> Vec<usize> {
     // A layer that has run forward more often than backward has had such a pass.
     let mut surplus = HashMap::<u32, i64>::new();
     for (scope, phase) in lives
@@ -186,10 +196,9 @@ fn unused(lives: &Lives, in_forward_too: bool) -> Vec<usize> {
         let pass_before = |time: Time| passes.partition_point(|it| it.start < time).checked_sub(1);
         let last_pass = pass_before(life.freed);
         match life.scope {
-            _ if life.phase == Phase::Eval => true,
-            _ if !in_forward_too || last_pass.is_some_and(|it| life.freed < passes[it].end) => {
-                false
-            }
+            _ if life.phase != phase => false,
+            _ if phase == Phase::Eval => true,
+            _ if last_pass.is_some_and(|it| life.freed < passes[it].end) => false,
             Some(scope) => surplus.get(&scope) > Some(&0),
             None => last_pass == pass_before(life.born),
         }
@@ -207,14 +216,4 @@ fn unused(lives: &Lives, in_forward_too: bool) -> Vec<usize> {
         .filter(|&it| is_activation(&all[it]) && is_traced(&all[it]))
         .filter(|&it| is_unused(&all[it]) && is_kept(it))
         .collect()
-}
-
-/// The most bytes that these lives have at once, and the phase of the largest.
-fn most_at_once(lives: &Lives, indices: &[usize]) -> Option<(u64, Phase)> {
-    let mut chosen = Lives::default();
-    chosen
-        .lives
-        .extend(indices.iter().map(|&it| lives.lives[it]));
-    let largest = chosen.lives.iter().max_by_key(|it| it.bytes as u64)?;
-    Some((chosen.peak_of(|_| true), largest.phase))
 }

@@ -5,7 +5,7 @@ use super::promise::Verdict;
 use super::run::{Run, place, scope_of, scope_source};
 use crate::replay::Lives;
 use highwater_status::text::size;
-use highwater_status::{Block, Finding, FindingKind, Moment, Origin, build};
+use highwater_status::{Block, Finding, FindingKind, Level, Moment, Origin, Phase, build};
 
 /// A CPU's matrix library keeps a buffer of the size of a core's cache, which is no tensor.
 const LARGEST_CACHE: u64 = 3 << 20;
@@ -26,7 +26,12 @@ pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
 fn largest(run: &Run<'_>) -> Option<Finding> {
     let moment = run.moment()?;
     let all = moment.allocated;
-    let is_large = |block: &Block| block.bytes > LARGEST_CACHE && block.bytes >= all.div_ceil(10);
+    // The optimizer's blocks have a rule of their own.
+    let is_large = |block: &Block| {
+        block.bytes > LARGEST_CACHE
+            && block.bytes >= all.div_ceil(10)
+            && (block.location.phase != Phase::Optimizer || run.fatal_failure().is_some())
+    };
     let is_setup = |block: &Block| block.origin == Some(Origin::Setup);
     // What stays from before the first step is the matter of `untracked_weights`.
     let is_loading = moment.step.is_none() && moment.steps_before == 0;
@@ -73,13 +78,22 @@ fn finding(run: &Run<'_>, moment: &Moment, block: &Block, remark: &str) -> Findi
         "outside steps",
         source.as_deref(),
     );
-    let room = run.room().filter(|_| run.fatal_failure().is_some());
-    let cure = match room.is_some_and(|room| block.bytes > room) {
-        true => format!("{} {}", run.advice().check_shape, run.advice().large_block),
-        false => run.advice().large_block.to_owned(),
+    let advice = run.advice();
+    let side = broadcast_side(run, block);
+    let tensor = tensor.or(side.map(|side| format!(" ([{side}, {side}])")));
+    // No loss means to compare each prediction with every target.
+    let is_loss = (block.operation.as_deref()).is_some_and(|it| it.ends_with("loss"));
+    let (level, cure) = match side {
+        Some(_) if is_loss => (Level::Fault, advice.check_shape.into()),
+        Some(_) => (
+            Level::Option,
+            format!("{} {}", advice.check_shape, advice.large_block),
+        ),
+        None => (Level::Option, advice.large_block.into()),
     };
     build!(Finding {
         kind: FindingKind::LargeBlock,
+        level,
         bytes: block.bytes,
         phase: Some(block.location.phase),
         scope: scope_of(&block.location),
@@ -91,4 +105,23 @@ fn finding(run: &Run<'_>, moment: &Moment, block: &Block, remark: &str) -> Findi
         cure,
         source,
     })
+}
+
+/// The length of a column that the run has, if the block is that column broadcast to a square.
+fn broadcast_side(run: &Run<'_>, block: &Block) -> Option<u64> {
+    let is_product = (block.operation.as_deref()).is_some_and(|it| it.ends_with("mm"));
+    let columns = run
+        .evidence
+        .tensors
+        .iter()
+        .filter(|it| it.shape.get(1..) == Some(&[1]));
+    let is_side = |side: &u64| {
+        [4, 8]
+            .map(|it| side.saturating_pow(2).saturating_mul(it))
+            .contains(&block.bytes)
+    };
+    columns
+        .map(|it| it.shape[0])
+        .find(is_side)
+        .filter(|_| !is_product)
 }

@@ -36,7 +36,11 @@ pub(super) fn saving_sentence(saving: u64, peak: u64) -> String {
 impl Run<'_> {
     /// What these changes save, unless that is too little to advise them.
     pub fn saving(&self, changes: &[Change<'_>]) -> Option<u64> {
-        let before = self.replayed_peak()?;
+        // A step that still runs is completed by an estimate, which errs on the high side.
+        let before = match self.fatal_failure() {
+            Some(_) => self.replayed_peak()?,
+            None => self.replayed_peak()?.min(self.measured.peak),
+        };
         let saving = before.saturating_sub(self.replay()?.peak(changes).ok()?);
         (saving > before / LEAST_SAVING_DIVISOR).then_some(saving)
     }
@@ -48,23 +52,22 @@ impl Run<'_> {
             finding.level = Level::Option;
         }
         let mut is_enough = false;
-        if self.fatal_failure().is_some() {
-            let fits = self.plan()?.fits(changes).ok();
-            is_enough = fits == Some(true);
+        if let Some(failure) = self.fatal_failure() {
+            let requested = failure.request.as_ref().map_or(0, |it| it.bytes);
+            let is_lower = need - saving < failure.moment.allocated.saturating_add(requested);
+            is_enough = is_lower && self.plan()?.fits(changes) != Ok(false);
+            let verdict = if is_enough {
+                ""
+            } else {
+                ", which is still too much"
+            };
             finding.cure += &format!(
-                " The job would need about {}, not {}{}.",
-                size(need - saving),
-                size(need),
-                if fits == Some(false) {
-                    ", which is still too much"
-                } else {
-                    ""
-                }
+                " The job would need about {}{verdict}.",
+                size(need - saving)
             );
         } else {
-            let peak = self.measured.peak;
-            let saving = *finding.saving.insert(saving.min(peak));
-            finding.cure += &saving_sentence(saving, peak);
+            finding.saving = Some(saving);
+            finding.cure += &saving_sentence(saving, self.measured.peak);
         }
         Some(Verdict { finding, is_enough })
     }

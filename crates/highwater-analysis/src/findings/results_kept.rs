@@ -37,7 +37,10 @@ impl Batches {
 
     fn has_made(&self, life: &Life) -> bool {
         let is_since_start = life.born == 0 || life.born > self.starts[0];
-        life.kind.is_none() && matches!(life.origin, Origin::Eval | Origin::Other) && is_since_start
+        // The refused block has no origin.
+        let is_refused = life.origin == Origin::Unknown && life.born > 0 && life.block.is_some();
+        let is_result = is_refused || matches!(life.origin, Origin::Eval | Origin::Other);
+        life.kind.is_none() && is_result && is_since_start
     }
 
     /// Whether the block joins the outputs of several batches.
@@ -76,13 +79,15 @@ pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
     // One large block is no pile.
     results().nth(1)?;
     let largest = results().max_by_key(|it| it.bytes as u64)?;
+    let first_batch = batches.starts[0]..batches.starts[1];
     let mut outputs = lives
         .lives
         .iter()
-        .rev()
-        .filter(|it| it.phase == Phase::Eval);
-    let output = outputs.find(|it| it.scope.is_some() && it.born < batches.starts[1]);
-    let what = results().find(|it| !batches.is_joined(it)).or(output);
+        .filter(|it| first_batch.contains(&it.born));
+    let what = match batches.is_joined(largest) {
+        true => outputs.rfind(|it| it.scope.is_some()),
+        false => Some(largest),
+    };
     let what = what.and_then(|it| run.tensor(it));
     let what = what.map_or(String::new(), |it| format!(", such as {it}"));
     let copies = match batches.is_joined(largest) {

@@ -101,10 +101,17 @@ fn too_large(run: &Run<'_>) -> Option<Finding> {
     let accumulation = run.accumulation();
     let with_passes = [Change::Edit(&accumulation)];
     let seen = replay.batch().ok();
-    let largest = plan
-        .largest_batch(&with_passes)
-        .ok()
-        .filter(|&it| it > 0 && Some(it) < seen);
+    let [weights, gradients, state] = [Kind::Parameters, Kind::Gradients, Kind::Optimizer]
+        .map(|it| replay.peak_of(|life| life.kind == Some(it)));
+    let fixed = total([weights, gradients, state]);
+    if seen.is_none() && fixed < room - room / 5 {
+        // A smaller batch is likely to do, though no replay can tell which.
+        return None;
+    }
+    let largest = plan.largest_batch(&with_passes).ok().zip(seen);
+    let largest = largest
+        .map(|(largest, seen)| largest.min(seen - 1))
+        .filter(|&it| it > 0);
     let mut changes: Vec<Change<'_>> = match largest {
         Some(batch) => vec![Change::Batch(batch)],
         None => plan.smallest_fix(&with_passes)?,
@@ -120,10 +127,8 @@ fn too_large(run: &Run<'_>) -> Option<Finding> {
     let cures: Option<Vec<_>> = changes.iter().map(|it| run.how_to(it)).collect();
     let splits = changes.iter().any(|it| matches!(it, Change::Batch(_)));
     changes.extend(with_passes.into_iter().filter(|_| splits));
-    let (need, peak) = (run.replayed_peak()?, replay.peak(&changes).ok()?);
-    let [weights, gradients, state] = [Kind::Parameters, Kind::Gradients, Kind::Optimizer]
-        .map(|it| replay.peak_of(|life| life.kind == Some(it)));
-    let fixed = total([weights, gradients, state]);
+    let need = run.replayed_peak()?;
+    let peak = need - run.saving(&changes)?;
     let (kind, bytes, text) = match (largest, seen) {
         (None, _) if fixed > need / 2 => (
             FindingKind::ModelData,

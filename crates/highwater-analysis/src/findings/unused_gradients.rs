@@ -40,6 +40,10 @@ fn of_named_weights(run: &Run<'_>, untrained: &[Untrained]) -> Option<Verdict> {
     let mut weights = run.usual_step()?.lives.iter();
     let weight =
         weights.find(|it| it.kind == Some(Kind::Parameters) && it.bytes as u64 == largest.bytes);
+    let call = run.line_of(Call::UntrainedModel);
+    let call = call.map_or(String::new(), |it| {
+        format!(" Their model is called at {it}.")
+    });
     let finding = build!(Finding {
         kind: FindingKind::UnusedGradients,
         level: Level::Fault,
@@ -49,7 +53,7 @@ fn of_named_weights(run: &Run<'_>, untrained: &[Untrained]) -> Option<Verdict> {
         source: weight.and_then(|it| run.source(it)),
         text: format!(
             "The weights of {}{more} aren't frozen, but no optimizer holds them. Their gradients \
-             take {}.",
+             take {}.{call}",
             names.join(", "),
             size(bytes)
         ),

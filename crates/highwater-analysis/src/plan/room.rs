@@ -3,7 +3,7 @@
 use crate::words::text::bytes;
 use highwater_status::DeviceId;
 use highwater_status::evidence::DeviceEvidence;
-use highwater_status::measurements::Framework;
+use highwater_status::measurements::{Framework, Measurements};
 
 /// What a CUDA context and its libraries take, where the run doesn't tell.
 const USUAL_CONTEXT: u64 = 800 << 20;
@@ -25,6 +25,19 @@ pub struct Room {
     is_libtorch: bool,
 }
 
+/// A refusal with much room left shows a limit that no probe sees, such as `ulimit -v` or PyTorch's
+/// memory fraction. Then only what the job has held is sure to be there.
+fn own_room(measured: &Measurements) -> Option<u64> {
+    let room = measured.room?;
+    let failure = measured.failure.as_ref().filter(|_| measured.ran_out());
+    let limit = failure.and_then(|failure| {
+        let held = failure.moment.allocated.max(failure.reserved.unwrap_or(0));
+        let asked = held.saturating_add(failure.request.as_ref()?.bytes);
+        (asked < room - room / 10).then_some(held.max(measured.peak))
+    });
+    Some(limit.unwrap_or(room))
+}
+
 impl Room {
     /// The room that the run had, or that it would have on an empty device of this `capacity`.
     pub fn of(device: &DeviceEvidence, capacity: Option<u64>) -> Option<Self> {
@@ -34,7 +47,9 @@ impl Room {
             false => 0,
         };
         Some(Self {
-            bytes: capacity.or(measured.room)?.saturating_sub(context),
+            bytes: capacity
+                .or_else(|| own_room(measured))?
+                .saturating_sub(context),
             is_own: capacity.is_none(),
             context,
             is_on_gpu,

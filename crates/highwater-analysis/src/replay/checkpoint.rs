@@ -131,15 +131,35 @@ pub(super) fn apply(lives: &mut Lives, layers: &HashSet<u32>, is_graph_whole: bo
     let outputs: Vec<_> = outputs
         .map(|(call, made)| call.output(made, &lives.lives))
         .collect();
+    // Code between two layers, such as a residual sum, makes the second one's input.
+    let mut made_between = vec![None; calls.len()];
+    for (index, life) in lives.lives.iter().enumerate() {
+        let next = calls.partition_point(|call| call.forward.start < life.born);
+        let is_between = next
+            .checked_sub(1)
+            .is_some_and(|it| calls[it].forward.end < life.born);
+        if is_between
+            && life.grows()
+            && calls
+                .get(next)
+                .is_some_and(|it| life.freed > it.forward.end)
+        {
+            made_between[next] = Some(index);
+        }
+    }
     let mut input = None::<usize>;
     let mut dropped_caches = HashSet::new();
-    for ((call, made), output) in calls.iter().zip(&made).zip(outputs) {
+    for (((call, made), output), between) in calls.iter().zip(&made).zip(outputs).zip(made_between)
+    {
         let input = std::mem::replace(&mut input, output);
+        let input = input
+            .filter(|&it| lives.lives[it].freed > call.forward.start)
+            .or(between);
         if call.backward.is_none() && !is_unfinished {
             continue;
         }
         let done = call.backward.map_or(NEVER, |it| it.end);
-        if let Some(input) = input.filter(|&it| lives.lives[it].freed > call.forward.start) {
+        if let Some(input) = input {
             lives.lives[input].freed = lives.lives[input].freed.max(done);
         }
         let after = forward_ends.partition_point(|&end| end < call.forward.end);

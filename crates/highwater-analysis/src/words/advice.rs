@@ -75,7 +75,7 @@ pub(super) const NEUTRAL: Advice = Advice {
     freeze: "Compute no gradients for {weights}, or drop them when the backward pass ends.",
     sliced_loss: "Compute the last layer and the loss in 8 slices of the rows, and recompute each in the backward pass.",
     large_block: "Compute it in slices or only for the rows that are needed, or keep it in a narrower dtype.",
-    check_shape: "Check the shapes there: a column and a row broadcast to a square.",
+    check_shape: "Check the shapes there: a column and a row broadcast to such a square.",
     untracked: "If it is no longer needed, drop it. Otherwise count it with `ModelData`.",
     no_gradient: "Look for a detached tensor between these weights and the loss, or take them out of the optimizer.",
     outlier_step: "Limit the length or size of a batch, or split the few large ones.",
@@ -204,9 +204,9 @@ pub(crate) fn how_to(change: &Change<'_>, measured: &Measurements, seen: u64) ->
         Change::Batch(batch) => (advice.smaller_batch.replace("{batch}", &batch.to_string()))
             .replace("{seen}", &seen.to_string())
             .replace("{passes}", &seen.div_ceil((*batch).max(1)).to_string()),
-        Change::Checkpoint { pattern, .. } => match &measured.facts.checkpoint_method {
-            Some(method) => format!("Call `model.{method}()`."),
-            None => advice.checkpoint?.replace("{layers}", &layers(pattern)),
+        Change::Checkpoint { pattern, .. } => match &measured.facts.checkpoint_methods[..] {
+            [] => advice.checkpoint?.replace("{layers}", &layers(pattern)),
+            methods => format!("Call `model.{}()`.", methods.join("()` and `model.")),
         },
         Change::Optimizer(OptimizerChange::Fused) => advice.fused.into(),
         Change::Optimizer(OptimizerChange::EightBit) => advice.eight_bit.into(),

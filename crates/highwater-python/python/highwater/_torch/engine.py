@@ -45,7 +45,7 @@ class BackwardPass(Call):
 @shielded
 def install(loops: Loops) -> None:
     @shielded
-    def begin(_args: tuple[Any, ...], options: dict[str, Any]) -> Call | None:
+    def begin(args: tuple[Any, ...], options: dict[str, Any]) -> Call | None:
         if is_in_backward():
             return None
         loop, stores_gradients = loops.current(), bool(options.get("accumulate_grad"))
@@ -67,8 +67,12 @@ def install(loops: Loops) -> None:
                 f"one step has had {ENDLESS_STEP_PASSES} backward passes: if the loop doesn't use "
                 "the optimizer that it has made, call highwater.step() after each iteration",
             )
+        if not _native.is_in_module():
+            loop.graphs.begin_backward(args[0], loops.facts)
         _native.enter_phase("backward")
         if stores_gradients:
+            if args[2]:
+                loops.facts.note_call("retain_graph")
             loops.facts.note_call("backward")
             ddp.begin_backward()
         return BackwardPass(loop, stores_gradients)

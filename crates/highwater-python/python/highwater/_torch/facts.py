@@ -22,7 +22,18 @@ from .shield import shielded
 from .tensors import tensors_in
 from .walk import is_compiled, walk
 
-Call = Literal["forward", "backward", "update", "new_optimizer", "evaluate"]
+Call = Literal[
+    "forward",
+    "backward",
+    "update",
+    "new_optimizer",
+    "evaluate",
+    "unused_graph",
+    "graph_in_evaluation",
+    "retain_graph",
+    "eval_mode",
+    "untrained_model",
+]
 
 # By how the names of the modules begin that run their loops.
 LIBRARIES = {
@@ -80,6 +91,14 @@ def optimizer_facts(optimizer: Optimizer, groups: list[dict[str, Any]]) -> dict[
     return facts
 
 
+def checkpoint_methods(module: Module) -> list[str]:
+    """The methods by which transformers and timm turn checkpointing on."""
+    kind = type(module)
+    if getattr(kind, "supports_gradient_checkpointing", None) is True:
+        return ["gradient_checkpointing_enable", *([] if vars(module)["training"] else ["train"])]
+    return ["set_grad_checkpointing"] if hasattr(kind, "set_grad_checkpointing") else []
+
+
 def model_facts(modules: list[tuple[Module, str]]) -> dict[str, object]:
     """The facts of the modules of all models that a training step calls."""
     dtypes: Counter[str | None] = Counter()
@@ -91,6 +110,8 @@ def model_facts(modules: list[tuple[Module, str]]) -> dict[str, object]:
             dtypes[DTYPES.get(weight.dtype)] += size([weight])
         if numbered := NUMBERED_LAYER.fullmatch(path):
             layers[numbered[1]] += 1
+        if not facts.get("checkpoint_methods"):
+            facts["checkpoint_methods"] = checkpoint_methods(module)
         if isinstance(module, torch.nn.Linear):
             facts["outputs"] = module.out_features
         if isinstance(module, DistributedDataParallel):
@@ -108,27 +129,33 @@ class Facts:
         self.calls: dict[Call, str | None] = {}
         self.is_checkpointing_known = False
         self.is_compiled = False
-        # Whether the running step is described, that step, and the `id` of each model that it has called.
+        # Whether the running step is described, that step, and the line that calls each model in it,
+        # by the model's `id`.
         self.is_described = False
         self.step = -1
-        self.models: set[int] = set()
+        self.models: dict[int, str | None] = {}
         self.weight_bytes = 0
 
     def note_call(self, call: Call) -> None:
         """Notes the user's line that first makes such a call."""
         if call not in self.calls:
-            self.calls[call] = _native.user_line()
+            self.calls[call] = None
+            self.set_call(call, _native.user_line())
+
+    def set_call(self, call: Call, line: str | None) -> None:
+        if self.calls.get(call) != line:
+            self.calls[call] = line
             tell(calls={name: line for name, line in self.calls.items() if line})
 
     @shielded
     def note_training(self, root: Module, prefix: str, step: int) -> None:
         """Takes in a call of the model `root` in a described step. Its layers' names begin with `prefix`."""
         if step != self.step:
-            self.step, self.models, self.weight_bytes = step, set(), 0
+            self.step, self.models, self.weight_bytes = step, {}, 0
             tell(library=running_library())
         if id(root) in self.models:
             return
-        self.models.add(id(root))
+        self.models[id(root)] = _native.user_line()
         modules = list(walk(root, prefix, set()))
         with DisableTorchFunction():
             # Of several models, the one with the most weights to train speaks for the loop.

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from .. import _native
 from .facts import Facts
+from .graphs import Graphs
 from .holders.search import Holders
 from .iterations import Iteration, Workload
 from .rank import Rank
@@ -86,6 +87,7 @@ class Loop:
         self.loops = loops
         self.step: int | None = None
         self.iteration = Iteration(loops.workload)
+        self.graphs = Graphs()
         self.is_stepped_by_hand = False
         # Whether a model has run outside a step since the user last marked one.
         self.has_unmarked_calls = False
@@ -161,6 +163,7 @@ class Loop:
 
     def end(self, error: str | None) -> None:
         """The program ends. A step that only waited for the next iteration is finished."""
+        self.graphs.end(self.loops.facts, error is not None)
         self.count_owed_step()
         if error is not None or self.iteration.is_complete:
             self.end_step(error)

@@ -12,6 +12,7 @@ from . import averages
 from .identity_map import IdentityMap
 from .models import Models
 from .shield import shielded
+from .slips import Slips
 from .tensors import mark, mark_weights, tensors_in
 
 
@@ -37,6 +38,7 @@ class ModelData:
         self.has_shim = has_shim
         self.sees_assignments = sees_assignments
         self.models = Models(has_shim)
+        self.slips = Slips(self.models)
         self.optimizers: IdentityMap[KnownOptimizer] = IdentityMap()
         self.optimizer_count = 0
 

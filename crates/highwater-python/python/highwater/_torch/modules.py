@@ -14,6 +14,7 @@ from torch.nn import Module
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from .. import _native
+from .graphs import Pass
 from .inputs import note_inputs
 from .loop import Loop, Loops, is_in_backward
 from .model_data import ModelData
@@ -35,13 +36,18 @@ def leave_failed(since: int, error: BaseException) -> None:
 
 
 class OutermostCall(Call):
-    def __init__(self, loop: Loop, ends_step: bool, is_in_update: bool) -> None:
+    def __init__(
+        self, loop: Loop, ends_step: bool, is_in_update: bool, followed: Pass | None
+    ) -> None:
         self.loop = loop
-        self.follows_success = ends_step or is_in_update
+        self.follows_success = ends_step or is_in_update or followed is not None
+        self.followed = followed
         self.ends_step = ends_step
 
     @shielded
     def after_leaving(self, error: str | None) -> None:
+        if self.followed is not None:
+            self.loop.graphs.end_call(self.followed, self.loop.loops.facts)
         if update := self.loop.open_update():
             # No backward pass will follow this call.
             if error is None and not torch.is_grad_enabled():
@@ -70,19 +76,19 @@ class Modules:
             return None
         if update := loop.open_update():
             update.pause()
-        is_last = False
+        is_last, followed = False, None
         if layer is not None:
-            is_last = self.begin_pass(loop, layer, args, options)
+            is_last, followed = self.begin_pass(loop, layer, args, options)
             self.loops.holders.note_call()
         _native.enter_module(id(module), type(module).__name__)
-        return OutermostCall(loop, is_last, update is not None)
+        return OutermostCall(loop, is_last, update is not None, followed)
 
     def begin_pass(
         self, loop: Loop, layer: Layer, args: tuple[Any, ...], options: dict[str, Any]
-    ) -> bool:
+    ) -> tuple[bool, Pass | None]:
         """Begins the step or the evaluation that a model's call belongs to.
 
-        Returns whether the step ends with the call.
+        Returns whether the step ends with the call, and the call if its graph is followed.
         """
         module, iteration = args[0], loop.iteration
         layer.has_trained |= bool(module.training)
@@ -109,7 +115,10 @@ class Modules:
         is_described = note_inputs(args, options)
         if is_training:
             self.note_facts(layer, is_described)
-        return is_last
+        if not torch.is_grad_enabled():
+            return is_last, None
+        step, workload = self.loops.steps_begun, self.loops.workload
+        return is_last, loop.graphs.begin_call(step, module, workload, not is_training)
 
     def note_facts(self, layer: Layer, is_described: bool) -> None:
         facts, step = self.loops.facts, self.loops.steps_begun

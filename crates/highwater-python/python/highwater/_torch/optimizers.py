@@ -79,10 +79,14 @@ class Update(Call):
 
     @shielded
     def after_leaving(self, error: str | None) -> None:
+        loops, slips = self.loop.loops, self.model_data.slips
         if self.is_first:
-            loops = self.loop.loops
             loops.facts.note_call("update")
             loops.facts.note_optimizers(loops.workload.optimizers.owners())
+        if loops.facts.is_described and self.is_phase:
+            slips.look(loops.facts, loops.workload.optimizers.owners())
+        if slips.switched_on is not None:
+            slips.check_mode(loops.facts)
         if self.is_phase and (self.loop.iteration.note_update(self.key) or error is not None):
             self.loop.end_own_step(error)
 

@@ -1,0 +1,119 @@
+"""Finds the calls of a model that build a graph, which no backward pass then uses.
+
+Autograd numbers its nodes, so a call's graph is a range of numbers. Only unusual calls are followed:
+those of the first steps, those in eval mode, and those beyond the most that a backward pass has had.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch._C import DisableTorchFunction
+from torch._C._autograd import _get_sequence_nr
+from torch.nn import Module
+
+from .. import _native
+from .facts import Facts
+from .iterations import Workload, place_of_call
+
+FIRST_STEPS = 2
+# Beyond so many unusual calls in a row, or unused ones of a place, few more are followed.
+MOST_FOLLOWED = 32
+
+
+@dataclass
+class Place:
+    line: str | None
+    first_step: int
+    is_evaluation: bool
+    # Whether its model is in eval mode, and is evidently not being trained.
+    is_inference: bool
+    calls: int = 0
+    nodes: int = 0
+    is_used: bool = False
+
+
+@dataclass
+class Pass:
+    place: Place
+    first_node: int
+    end_node: int = 0
+
+
+def node_numbers(roots: Iterable[object]) -> set[int]:
+    with DisableTorchFunction():
+        waiting = [it.grad_fn for it in roots if isinstance(it, torch.Tensor)]
+    seen = set()
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            waiting += [after for after, _ in node.next_functions]
+    return {node._sequence_nr() for node in seen}
+
+
+class Graphs:
+    """One thread's calls with gradients."""
+
+    def __init__(self) -> None:
+        # The calls since the last backward pass, and the most that there have been before one.
+        self.calls = 0
+        self.usual_calls = 0
+        self.places: dict[int, Place] = {}
+        # The followed calls of places that no backward pass has used, and whether one is new.
+        self.passes: list[Pass] = []
+        self.has_new_pass = False
+        self.step = 0
+
+    def begin_call(
+        self, step: int, module: Module, workload: Workload, is_evaluation: bool
+    ) -> Pass | None:
+        self.calls, self.step = self.calls + 1, step
+        surplus = self.calls - self.usual_calls
+        if surplus <= 0 and step > FIRST_STEPS and not is_evaluation:
+            return None
+        if surplus > MOST_FOLLOWED and surplus.bit_count() > 1:
+            return None
+        key = hash((place_of_call(), is_evaluation))
+        if (place := self.places.get(key)) is None:
+            is_inference = is_evaluation or not (module.training or workload.trains())
+            place = Place(_native.user_line(), step, is_evaluation, is_inference)
+            self.places[key] = place
+        return None if place.is_used else Pass(place, _get_sequence_nr())
+
+    def end_call(self, call: Pass, facts: Facts) -> None:
+        call.end_node = _get_sequence_nr()
+        if call.end_node > call.first_node:
+            call.place.calls += 1
+            call.place.nodes += call.end_node - call.first_node
+            self.passes = [*self.passes[-MOST_FOLLOWED:], call]
+            self.has_new_pass = True
+            self.tell(facts)
+
+    def begin_backward(self, roots: Iterable[object], facts: Facts) -> None:
+        self.usual_calls, self.calls = max(self.usual_calls, self.calls), 0
+        # A GAN's samples wait for a later backward pass of their step.
+        if self.has_new_pass or (self.passes and self.passes[-1].place.first_step == self.step):
+            self.has_new_pass, reached = False, node_numbers(roots)
+            for call in self.passes:
+                call.place.is_used |= not reached.isdisjoint(range(call.first_node, call.end_node))
+            self.passes = [call for call in self.passes if not call.place.is_used]
+            self.tell(facts, has_waited=True)
+
+    def end(self, facts: Facts, has_failed: bool) -> None:
+        """No backward pass will come. After a failure, one may have been about to."""
+        for place in self.places.values():
+            if place.is_inference or (place.calls > 1 and not has_failed):
+                place.first_step = -1
+        self.tell(facts)
+
+    def tell(self, facts: Facts, has_waited: bool = False) -> None:
+        def is_unused(place: Place) -> bool:
+            is_overdue = place.first_step < self.step or 0 < self.usual_calls * 3 < place.calls
+            is_test = place.is_evaluation and (has_waited or place.calls > 1)
+            return place.nodes > 0 and not place.is_used and (is_overdue or is_test)
+
+        unused = sorted(filter(is_unused, self.places.values()), key=lambda place: place.nodes)
+        lines = {place.is_evaluation: place.line for place in unused}
+        facts.set_call("unused_graph", lines.get(False))
+        facts.set_call("graph_in_evaluation", lines.get(True))

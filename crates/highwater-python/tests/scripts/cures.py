@@ -1,0 +1,140 @@
+"""Trainers that each get one finding. `cures.py CASE --cured` does what its cure says."""
+
+import resource
+import sys
+
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+CURED = "--cured" in sys.argv
+torch.manual_seed(0)
+
+
+class Stack(nn.Module):
+    def __init__(self, width=32, hidden=256):
+        super().__init__()
+        self.gradient_checkpointing = False
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width))
+            for _ in range(6)
+        )
+
+    def forward(self, x):
+        for block in self.blocks:
+            is_on = self.gradient_checkpointing and self.training
+            x = x + (checkpoint(block, x, use_reentrant=False) if is_on else block(x))
+        return x
+
+
+def train(model, rows=1024, width=32, passes=1, optimizer=None, steps=4):
+    optimizer = optimizer or torch.optim.SGD(model.parameters())
+    for _ in range(steps):
+        for _ in range(passes):
+            model(torch.rand(rows // passes, width)).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def blocks_keep_activations():
+    model = Stack()
+    model.gradient_checkpointing = CURED
+    train(model)
+
+
+def checkpoints_already():
+    model = Stack(width=128, hidden=64)
+    model.gradient_checkpointing = True
+    train(model, rows=4096, width=128, passes=2 if CURED else 1)
+
+
+def left_in_eval_mode():
+    model = Stack()
+    model.gradient_checkpointing = True
+    model.train(CURED)  # left_in_eval_mode
+    train(model)
+
+
+def backbone_is_not_frozen():
+    backbone = Stack(hidden=1024)
+    model = nn.Sequential(backbone.requires_grad_(not CURED), nn.Linear(32, 1))
+    train(model, rows=256, optimizer=torch.optim.SGD(model[1].parameters()))
+
+
+def validation_builds_graphs():
+    model = Stack()
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(2):
+        train(model, rows=128, optimizer=optimizer)
+        with torch.set_grad_enabled(not CURED):
+            sum(
+                model(torch.rand(128, 32)).mean() for _ in range(12)
+            ).item()  # validation_builds_graphs
+
+
+def graph_is_retained():
+    model = Stack()
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(4):
+        loss = model(torch.rand(1024, 32)).mean()
+        loss.backward(retain_graph=not CURED)  # graph_is_retained
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def adam_makes_temporaries():
+    model = nn.Sequential(*(nn.Linear(512, 512) for _ in range(3)))
+    options = {"fused": True} if CURED else {"foreach": True}
+    optimizer = torch.optim.Adam(model.parameters(), **options)  # adam_makes_temporaries
+    train(model, rows=4, width=512, optimizer=optimizer)
+
+
+def loss_copies_logits():
+    body, head = nn.Embedding(100, 16), nn.Linear(16, 2048)
+    optimizer = torch.optim.SGD([*body.parameters(), *head.parameters()])
+
+    def loss_of(features, targets):
+        return functional.cross_entropy(head(features), targets)
+
+    for _ in range(3):
+        tokens = torch.randint(100, (1024,))
+        parts = zip(
+            body(tokens).chunk(8 if CURED else 1), tokens.chunk(8 if CURED else 1), strict=True
+        )
+        losses = (
+            checkpoint(loss_of, *it, use_reentrant=False) if CURED else loss_of(*it) for it in parts
+        )
+        sum(losses).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def buckets_copy_gradients():
+    torch.distributed.init_process_group("gloo", "file://./store", rank=0, world_size=1)
+    layers = nn.Sequential(*(nn.Linear(256, 256) for _ in range(32)))
+    model = nn.parallel.DistributedDataParallel(layers, gradient_as_bucket_view=CURED)
+    train(model, rows=4, width=256, optimizer=torch.optim.Adam(model.parameters(), fused=True))
+
+
+def adversaries():
+    generator, critic = Stack(), nn.Linear(32, 1)
+    optimizers = [torch.optim.Adam(it.parameters()) for it in (critic, generator)]
+    for _ in range(4):
+        samples = generator(torch.rand(1024, 32))
+        for optimizer, shown in zip(optimizers, (samples.detach(), samples), strict=True):
+            optimizer.zero_grad()
+            critic(shown).mean().backward()
+            optimizer.step()
+
+
+def batch_is_too_large(rows="65536", passes="1"):
+    model = Stack()
+    optimizer = torch.optim.SGD(model.parameters())
+    with open("/proc/self/statm") as file:
+        size = int(file.read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (size + (600 << 20), resource.RLIM_INFINITY))
+    train(model, int(rows) * int(passes), passes=int(passes), optimizer=optimizer, steps=2)
+
+
+globals()[sys.argv[1]](*(it for it in sys.argv[2:] if it != "--cured"))
