@@ -44,14 +44,8 @@ MISSES = {
     "attribution_leaves_tensors": "no holder and no line",
     "bounded_buffer_of_graphs": "the saving is 12% too low",
     "errors_kept": "the saving is 14% too low",
-    "eval_mode_alone": "no fault",
-    "loss_broadcasts": "the text doesn't give the shape",
-    "loss_network_not_frozen": "no fault",
     "metric_under_lightning": "no holder, and a wrong cure",
     "own_batch_norm": "no fault",
-    "samples_keep_graphs": "no fault",
-    "state_never_detached": "no fault",
-    "teacher_builds_graphs": "no fault",
 }
 
 
