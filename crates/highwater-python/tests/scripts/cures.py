@@ -68,9 +68,10 @@ def validation_builds_graphs():
     for _ in range(2):
         train(model, rows=128, optimizer=optimizer)
         with torch.set_grad_enabled(not CURED):
-            sum(
-                model(torch.rand(128, 32)).mean() for _ in range(12)
-            ).item()  # validation_builds_graphs
+            total = 0
+            for _ in range(12):
+                total += model(torch.rand(128, 32)).mean()  # validation_builds_graphs
+        del total
 
 
 def graph_is_retained():
@@ -119,13 +120,15 @@ def buckets_copy_gradients():
 
 def adversaries():
     generator, critic = Stack(), nn.Linear(32, 1)
-    optimizers = [torch.optim.Adam(it.parameters()) for it in (critic, generator)]
+    of_critic, of_generator = (torch.optim.Adam(it.parameters()) for it in (critic, generator))
     for _ in range(4):
         samples = generator(torch.rand(1024, 32))
-        for optimizer, shown in zip(optimizers, (samples.detach(), samples), strict=True):
-            optimizer.zero_grad()
-            critic(shown).mean().backward()
-            optimizer.step()
+        of_critic.zero_grad()
+        critic(samples.detach()).mean().backward()
+        of_critic.step()
+        of_generator.zero_grad()
+        (-critic(samples)).mean().backward()
+        of_generator.step()
 
 
 def batch_is_too_large(rows="65536", passes="1"):

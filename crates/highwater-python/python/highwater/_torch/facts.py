@@ -61,7 +61,9 @@ def tell(**facts: object) -> None:
 
 
 def size(weights: Iterable[torch.Tensor]) -> int:
-    return sum(part.numel() * part.itemsize for part in tensors_in(list(weights)))
+    # A tracer would record the question for the size of a tensor whose shape is symbolic.
+    parts = (it for it in tensors_in(list(weights)) if not it._has_symbolic_sizes_strides)
+    return sum(part.numel() * part.itemsize for part in parts)
 
 
 def running_library() -> str | None:
