@@ -18,6 +18,18 @@ pub(crate) fn pattern(path: &str) -> String {
     parts.collect::<Vec<_>>().join(".")
 }
 
+/// One name for paths that have the same [`pattern`], with a `*` only where they differ. Paths of
+/// nothing but numbers have none, since a bare `*` would tell a reader nothing.
+pub(crate) fn common_name(paths: &[&str]) -> Option<String> {
+    let mut parts: Vec<_> = paths.first()?.split('.').collect();
+    for path in paths {
+        let unlike = (parts.iter_mut().zip(path.split('.'))).filter(|(part, other)| *part != other);
+        unlike.for_each(|(part, _)| *part = "*");
+    }
+    let name = parts.join(".");
+    Some(name).filter(|name| !name.contains('*') || name.contains(char::is_alphabetic))
+}
+
 /// Groups `items`, which are sorted by size. The members of a group are of one `family`, and each
 /// is alike with the group's first member.
 pub(crate) fn group<T, K: Eq + Hash>(

@@ -27,7 +27,7 @@ mod unused_gradients;
 use crate::growth::STEADY_RISES;
 use crate::plan::Plan;
 use crate::words::text::count;
-use highwater_status::evidence::{DeviceEvidence, Evidence};
+use highwater_status::evidence::{DeviceEvidence, Evidence, IN_FUNCTION};
 use highwater_status::other_memory::Memory;
 use highwater_status::{Finding, FindingKind, Level, Phase};
 use promise::Verdict;
@@ -99,7 +99,23 @@ pub fn find(evidence: &Evidence, device: &DeviceEvidence) -> (Vec<Finding>, Vec<
         (finding.level, Reverse(worth), Reverse(finding.bytes))
     });
     running_out::lead_with_cause(&run, &mut verdicts);
-    (verdicts.into_iter().map(|it| it.finding).collect(), notes)
+    let findings = verdicts.into_iter().map(|it| with_plain_source(it.finding));
+    (findings.collect(), notes)
+}
+
+/// A finding's source is only the user's line. The library's function that follows it in a block's
+/// source belongs in the text.
+fn with_plain_source(mut finding: Finding) -> Finding {
+    if let Some(source) = &mut finding.source
+        && let Some((line, _)) = source.rsplit_once(IN_FUNCTION)
+    {
+        let length = line.len();
+        if !finding.text.contains(&*source) {
+            finding.text += &format!(" It is allocated at {source}.");
+        }
+        source.truncate(length);
+    }
+    finding
 }
 
 /// Whether `other` only tells of the memory that `cause` accounts for, and would go with its cure.

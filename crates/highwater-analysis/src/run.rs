@@ -131,7 +131,11 @@ impl Run {
             }
             let mut timeline = folded.timeline.to_drawable();
             let died_here = |exit: &Ending| {
-                let is_there = |mark: &Mark| names.position(stretch, mark.key) == exit.at;
+                let is_there = |mark: &Mark| {
+                    let at = names.position(stretch, mark.key);
+                    (at.stretch, at.phase, &at.scope)
+                        == (exit.at.stretch, exit.at.phase, &exit.at.scope)
+                };
                 folded.latest.filter(is_there)
             };
             timeline.failure = timeline.failure.or(summary.bad_exit().and_then(died_here));

@@ -12,6 +12,7 @@
 #include <ATen/record_function.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include <algorithm>
 #include <atomic>
 #include <vector>
 
@@ -53,6 +54,7 @@ bool operand_of(const c10::TensorImpl *tensor, Operand *operand) noexcept try {
     return false;
   }
   c10::StorageImpl *storage = tensor->unsafe_storage().unsafeGetStorageImpl();
+  if (!storage) return false;
   const c10::DataPtr &block = storage->_mutable_data_ptr_no_checks();
   const c10::Device device = block.device();
   if (!block.get() || !(device.is_cuda() || device.is_cpu())) return false;
@@ -68,6 +70,11 @@ bool operand_of(const c10::TensorImpl *tensor, Operand *operand) noexcept try {
   return true;
 } catch (...) {
   return false;
+}
+
+// TorchScript's interpreter passes its whole stack, with the operation's own values on top.
+c10::ArrayRef<c10::IValue> last(c10::ArrayRef<c10::IValue> values, size_t count) {
+  return values.slice(values.size() - std::min(count, values.size()));
 }
 
 void collect(c10::ArrayRef<c10::IValue> values, std::vector<Operand> &operands) {
@@ -100,8 +107,9 @@ std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction &call) noexc
   if (*is_muted.load() || !call.operator_name()) return nullptr;
   auto followed = std::make_unique<Followed>();
   std::vector<Operand> inputs;
-  collect(call.inputs(), inputs);
-  const std::vector<int64_t> numbers = numbers_in(call.inputs());
+  const auto arguments = last(call.inputs(), call.num_inputs());
+  collect(arguments, inputs);
+  const std::vector<int64_t> numbers = numbers_in(arguments);
   const bool is_autocast = !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCUDA) ||
                            !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
   const Operation operation{call.name(), inputs.data(), inputs.size(), numbers.data(), numbers.size(), is_autocast};
@@ -115,7 +123,7 @@ void end(const at::RecordFunction &call, at::ObserverContext *followed) noexcept
   if (!followed) return;
   std::vector<Operand> outputs;
   try {
-    collect(call.outputs(), outputs);
+    collect(last(call.outputs(), call.num_outputs()), outputs);
   } catch (...) {
     outputs.clear();
   }

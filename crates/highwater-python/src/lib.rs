@@ -8,6 +8,7 @@ mod model_data;
 mod modules;
 mod nccl;
 mod passes;
+mod places;
 mod regions;
 mod setters;
 #[cfg(feature = "otlp")]
@@ -162,6 +163,8 @@ mod _native {
     use crate::nccl::NcclStart;
     #[pymodule_export]
     use crate::passes::{begin_pass, note_input, update_facts, user_line};
+    #[pymodule_export]
+    use crate::places::{is_users, name_cell, name_class, set_folders, set_launched, source_text};
     #[pymodule_export]
     use crate::regions::{
         enter_marker, enter_phase, enter_scope, enter_step, enter_update, has_kept_blocks,

@@ -1,22 +1,30 @@
 //! The two libraries that the package compiles at first use, and the pointers that they get.
 #![allow(unsafe_code)]
 
-use crate::text::Text;
+use crate::places::{self, Author};
 use highwater_libtorch::{Shim, TensorRef};
 use libloading::Library;
 use pyo3::exceptions::{PyOSError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyType;
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, c_int};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-/// `highwater_user_line` in `frames.c`.
-type UserLine = unsafe extern "C" fn(skipped: *const c_char, line: *mut u8, room: usize) -> usize;
+/// `Place` in `frames.c`. Each text ends with a zero.
+#[repr(C)]
+struct Place {
+    file: [u8; 1024],
+    function: [u8; 128],
+    line: c_int,
+}
 
-/// The function, and the prefixes of the files that it skips, with a newline after each.
-static FRAME_READER: OnceLock<(UserLine, CString)> = OnceLock::new();
+type AuthorOf = unsafe extern "C" fn(path: *const u8, length: usize) -> Author;
+/// `highwater_user_line` in `frames.c`.
+type FindPlace = extern "C" fn(AuthorOf, &mut Place) -> c_int;
+
+static FRAME_READER: OnceLock<FindPlace> = OnceLock::new();
 
 /// Loads a library for good, and returns the address of one of its symbols.
 ///
@@ -40,21 +48,41 @@ pub fn load_shim(path: PathBuf) -> PyResult<()> {
 }
 
 #[pyfunction]
-pub fn load_frame_reader(path: PathBuf, skipped: Text) -> PyResult<()> {
-    let skipped = CString::new(&*skipped)?;
+pub fn load_frame_reader(path: PathBuf) -> PyResult<()> {
     // SAFETY: the package has compiled this file from `frames.c`.
-    let read = unsafe { load::<UserLine>(path, "highwater_user_line") }?;
-    FRAME_READER.get_or_init(|| (read, skipped));
-    highwater_libtorch::find_sources_with(user_line);
+    let find = unsafe { load::<FindPlace>(path, "highwater_user_line") }?;
+    FRAME_READER.get_or_init(|| find);
+    highwater_libtorch::find_sources_with(|| user_place(true));
     Ok(())
+}
+
+/// # Safety
+///
+/// `path` must point to so many bytes.
+unsafe extern "C" fn author_of(path: *const u8, length: usize) -> Author {
+    // SAFETY: the caller vouches for the bytes.
+    places::author(unsafe { std::slice::from_raw_parts(path, length) })
 }
 
 /// The innermost line of the user's Python on this thread. It doesn't need the GIL.
 pub fn user_line() -> Option<String> {
-    let ((read, skipped), mut line) = (FRAME_READER.get()?, [0; 1024]);
-    // SAFETY: the text ends with a zero, and the function writes no more than the room it is given.
-    let length = unsafe { read(skipped.as_ptr(), line.as_mut_ptr(), line.len()) };
-    (length > 0).then(|| String::from_utf8_lossy(&line[..length]).into_owned())
+    user_place(false)
+}
+
+fn user_place(with_function: bool) -> Option<String> {
+    let mut place = Place {
+        file: [0; _],
+        function: [0; _],
+        line: 0,
+    };
+    (FRAME_READER.get()?(author_of, &mut place) != 0).then_some(())?;
+    let text = |bytes| {
+        CStr::from_bytes_until_nul(bytes)
+            .unwrap_or_default()
+            .to_string_lossy()
+    };
+    let function = text(if with_function { &place.function } else { &[] });
+    Some(places::place(&text(&place.file), place.line, &function))
 }
 
 pub fn borrow_tensor<'a>(tensor: &'a Bound<'_, PyAny>) -> PyResult<TensorRef<'a>> {

@@ -90,7 +90,7 @@ class Run:
 
     def line_of(self, text):
         lines = self.script.read_text().splitlines()
-        return f"{self.script}:{next(n for n, line in enumerate(lines, 1) if text in line)}"
+        return f"{self.script.name}:{next(n for n, line in enumerate(lines, 1) if text in line)}"
 
 
 @pytest.fixture

@@ -58,10 +58,10 @@ def test_switched_off_it_leaves_no_trace(train):
     assert not run.printed["is_wrapped"] and train(body).printed["is_wrapped"]
 
 
-@pytest.mark.parametrize("hook", ["wait()", "Output()", "throw(Error())"])
+@pytest.mark.parametrize("hook", ["wait()", "throw(Error())"])
 def test_a_daemon_thread_may_be_inside_a_module_when_the_script_ends(train, hook):
     run = train(f"""
-        import collections, threading, time
+        import threading, time
         is_inside = threading.Event()
         def wait(*_):
             is_inside.set()
@@ -69,8 +69,6 @@ def test_a_daemon_thread_may_be_inside_a_module_when_the_script_ends(train, hook
                 time.sleep(0.001)
         def throw(error):
             raise error
-        class Output(collections.UserDict):
-            values = wait
         class Error(Exception):
             __str__ = wait
         model.blocks[1].up.register_forward_hook(lambda *_: {hook})

@@ -23,6 +23,10 @@ use crate::macros::{is_false, records};
 use crate::measurements::Measurements;
 use crate::rows::ScopeRow;
 
+/// What follows the user's line in a block's source if a library has allocated the block for that
+/// line, as in ``train.py:12, in `LlamaMLP.forward` ``.
+pub const IN_FUNCTION: &str = ", in `";
+
 records! {
     /// All of one trainer's evidence.
     ///
@@ -66,6 +70,9 @@ records! {
     pub struct Scope {
         /// The path, such as `blocks.3.attn`.
         pub path: String,
+        /// The class of the layer, such as `GELU`, if its name is only a number.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub class: Option<String>,
         /// The scope around it, in [`Evidence::scopes`].
         #[serde(skip_serializing_if = "Option::is_none")]
         pub parent: Option<u32>,

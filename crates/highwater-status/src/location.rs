@@ -25,6 +25,9 @@ records! {
     pub struct Location {
         /// The innermost scope's path, or empty outside all scopes.
         pub scope: String,
+        /// The class of the layer, such as `GELU`, if its name is only a number.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub class: Option<String>,
         /// The phase.
         pub phase: Phase,
     }

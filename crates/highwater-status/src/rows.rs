@@ -17,6 +17,9 @@ records! {
     pub struct ScopeRow {
         /// The path, such as `blocks.3.attn`.
         pub scope: String,
+        /// The class of the layer, such as `GELU`, if its name is only a number.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub class: Option<String>,
         /// The phase.
         pub phase: Phase,
         /// How many scopes enclose it: 0 for an outermost one.

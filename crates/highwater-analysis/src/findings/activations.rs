@@ -4,6 +4,7 @@ use super::promise::Verdict;
 use super::run::{FLOOR, Run, scope_source, total};
 use crate::alike;
 use crate::replay::Change;
+use crate::words::text::layer;
 use highwater_status::evidence::Event;
 use highwater_status::facts::{Call, Checkpointing};
 use highwater_status::text::size;
@@ -20,6 +21,7 @@ type Layer<'a> = (&'a str, u64);
 struct Layers<'a> {
     name: String,
     first_path: &'a str,
+    class: Option<&'a str>,
     count: u64,
     bytes: u64,
 }
@@ -36,7 +38,7 @@ pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
         true => (alive_by_scope(run, moment).unwrap_or_default(), "is kept"),
         false => (retained_by_scopes(moment, bytes), "was left behind"),
     };
-    let groups = take_together(layers);
+    let groups = take_together(layers, run);
     let largest = groups.first().filter(|largest| !largest.name.is_empty());
     let mut text = format!(
         "The forward pass's activations take {}, which is {}.",
@@ -182,16 +184,23 @@ fn scale_down(layers: &mut [Layer<'_>], limit: u64) {
 }
 
 /// Groups the layers that are alike. The group with the most bytes comes first.
-fn take_together(mut layers: Vec<Layer<'_>>) -> Vec<Layers<'_>> {
+fn take_together<'a>(mut layers: Vec<Layer<'a>>, run: &Run<'a>) -> Vec<Layers<'a>> {
+    let classes: HashMap<_, _> = (run.evidence.scopes.iter())
+        .filter_map(|scope| Some((scope.path.as_str(), scope.class.as_deref()?)))
+        .collect();
+    let class = |layer: &Layer| classes.get(layer.0).copied();
     layers.retain(|layer| layer.1 > 0);
     layers.sort_by_key(|layer| Reverse(layer.1));
     let are_alike = |first: &Layer, other: &Layer| alike::is_small(first.1 - other.1, first.1);
-    let groups = alike::group(layers, |layer| alike::pattern(layer.0), are_alike);
+    let groups = alike::group(
+        layers,
+        |layer| (alike::pattern(layer.0), class(layer)),
+        are_alike,
+    );
     let groups = groups.into_iter().map(|group| Layers {
-        name: match group[..] {
-            [(only, _)] => only.to_owned(),
-            _ => alike::pattern(group[0].0),
-        },
+        name: alike::common_name(&Vec::from_iter(group.iter().map(|layer| layer.0)))
+            .unwrap_or_else(|| group[0].0.to_owned()),
+        class: class(&group[0]),
         first_path: group[0].0,
         count: group.len() as u64,
         bytes: total(group.iter().map(|layer| layer.1)),
@@ -207,8 +216,14 @@ fn describe(layers: &Layers<'_>) -> String {
         "*" => "the numbered layers",
         name => name,
     };
-    match layers.count {
-        1 => format!("{name} ({})", size(layers.bytes)),
-        count => format!("{name} ({count} × {})", size(layers.bytes / count)),
+    let has_more = layers.count > 1 && name == layers.first_path;
+    let name = layer(name, layers.class) + if has_more { " and its like" } else { "" };
+    let bytes = match layers.count {
+        1 => size(layers.bytes),
+        count => format!("{count} × {}", size(layers.bytes / count)),
+    };
+    match name.ends_with(')') {
+        true => format!("{name} with {bytes}"),
+        false => format!("{name} ({bytes})"),
     }
 }

@@ -70,7 +70,15 @@ fn largest(run: &Run<'_>) -> Option<Finding> {
 
 fn finding(run: &Run<'_>, moment: &Moment, block: &Block, remark: &str) -> Finding {
     let source = (block.source.clone()).or_else(|| scope_source(moment, &block.location.scope));
-    let tensor = block.tensor.as_ref().map(|tensor| format!(" ({tensor})"));
+    let operation = block
+        .operation
+        .as_ref()
+        .map(|name| format!(", from `{name}`"));
+    let operation = operation.unwrap_or_default();
+    let tensor = block
+        .tensor
+        .as_ref()
+        .map(|tensor| format!(" ({tensor}{operation})"));
     // The block may be from before the first step, so "between steps" could be wrong.
     let place = place(
         &block.location,

@@ -4,7 +4,7 @@ use crate::plan::{Plan, Room};
 use crate::replay::{Life, Lives, Replay};
 use crate::words::advice::Advice;
 use crate::words::cures::Cures;
-use crate::words::text::percent;
+use crate::words::text::{layer, percent};
 use highwater_status::evidence::{DeviceEvidence, Evidence, Tensor, Trace, TraceKind};
 use highwater_status::measurements::{FailedMoment, Framework, Measurements, PhaseVisit};
 use highwater_status::text::size;
@@ -194,7 +194,7 @@ pub(super) fn place(
         _ => no_step,
     };
     let scope = match scope_of(location) {
-        Some(path) => format!(", in {path}"),
+        Some(path) => format!(", in {}", layer(&path, location.class.as_deref())),
         None if location.phase == Phase::Forward => ", outside any scope".to_owned(),
         None => String::new(),
     };

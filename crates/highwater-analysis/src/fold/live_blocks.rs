@@ -1,8 +1,8 @@
 //! The blocks that are alive at a trace's peak or failure, and when each came and went.
 
-use crate::alike::pattern;
+use crate::alike::{common_name, pattern};
 use crate::summary::{Part, place_name};
-use crate::words::text::plain;
+use crate::words::text::{layer, plain};
 use highwater_status::evidence::{Block, DeviceEvidence, Event, Evidence, Tensor, Trace};
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -57,12 +57,23 @@ pub(super) fn groups(
     let tensors = tensors_by_site_and_size(device);
     let site =
         |block: &Block| (evidence.sites.get(block.site as usize).copied()).unwrap_or_default();
+    let class = |block: &Block| {
+        evidence
+            .scopes
+            .get(site(block).scope? as usize)?
+            .class
+            .as_deref()
+    };
     let mut families = HashMap::<_, Vec<_>>::new();
     for (id, mut block) in trace.live_blocks(trace.moment) {
         let told = || *tensors.get(&(block.site, block.bytes))?;
         block.tensor = block.tensor.or_else(told);
         let details = block.kind.is_none().then(|| {
-            let place = (site(&block).phase, pattern(evidence.path(block.site)));
+            let place = (
+                site(&block).phase,
+                pattern(evidence.path(block.site)),
+                class(&block),
+            );
             (block.origin, place, block.bytes, block.tensor, block.source)
         });
         let family = families.entry((block.kind, block.name, details));
@@ -80,11 +91,8 @@ pub(super) fn groups(
     let entry = |table: &[String], index: Option<u32>| Some(plain(table.get(index? as usize)?));
     let group = |blocks: Vec<(usize, Block)>| {
         let first = blocks[0].1;
-        let path = evidence.path(first.site);
-        let path = match blocks.iter().all(|it| it.1.site == first.site) {
-            true => path.to_owned(),
-            false => pattern(path),
-        };
+        let paths = Vec::from_iter(blocks.iter().map(|it| evidence.path(it.1.site)));
+        let path = common_name(&paths).unwrap_or_else(|| format!("{} and its like", paths[0]));
         let life = |&(id, block): &(usize, Block)| BlockLife {
             bytes: block.bytes,
             start: spans[id].0,
@@ -92,14 +100,14 @@ pub(super) fn groups(
             scope: site(&block).scope,
         };
         let alike = first.kind.is_none().then_some(first);
-        let scope = Some(path.as_str()).filter(|path| !path.is_empty());
+        let scope = (!path.is_empty()).then(|| layer(&path, class(&first)));
         BlockGroup {
             part: first.kind.map_or(Part::Origin(first.origin), Part::Model),
             name: entry(&evidence.names, first.name),
             bytes: total(&blocks),
             count: blocks.iter().map(|it| 1 + u64::from(it.1.merged)).sum(),
             tensor: alike.and_then(|it| evidence.tensors.get(it.tensor? as usize).cloned()),
-            place: alike.and_then(|it| place_name(Some(site(&it).phase), scope)),
+            place: alike.and_then(|it| place_name(Some(site(&it).phase), scope.as_deref())),
             source: alike.and_then(|it| entry(&evidence.sources, it.source)),
             lives: blocks.iter().map(life).collect(),
         }

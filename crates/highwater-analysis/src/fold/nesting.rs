@@ -161,6 +161,7 @@ impl Names {
 
     pub fn position(&self, stretch: Stretch, key: RegionKey) -> Position {
         Position {
+            class: None,
             stretch,
             phase: Some(key.phase),
             scope: self.path(key),

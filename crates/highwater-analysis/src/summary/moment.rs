@@ -2,7 +2,7 @@
 
 use super::parts::{Part, Parts};
 use super::position::{Position, Stretch, place_name};
-use crate::words::text::{bytes, plain, tag_list};
+use crate::words::text::{bytes, layer, plain, tag_list};
 use highwater_status::{NamedBytes, OriginBytes, Phase};
 use serde::{Serialize, Serializer};
 use std::collections::BTreeMap;
@@ -33,8 +33,13 @@ pub struct Block {
     pub bytes: u64,
     pub phase: Phase,
     pub scope: Option<String>,
+    /// The class of a layer whose name is a number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
     pub source: Option<String>,
     pub tensor: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
 }
 
 /// A script may index any origin, so the JSON has the empty ones too.
@@ -102,7 +107,9 @@ impl From<&highwater_status::Moment> for Moment {
             phase: block.location.phase,
             scope: Some(block.location.scope.clone()).filter(|scope| !scope.is_empty()),
             source: block.source.clone(),
+            class: block.location.class.clone(),
             tensor: block.tensor.clone(),
+            operation: block.operation.clone(),
         };
         let at = Position::new(
             Stretch::new(moment.step, moment.steps_before),
@@ -123,9 +130,11 @@ impl From<&highwater_status::Moment> for Moment {
 impl Block {
     /// `f32 [8, 512], forward head, src/model.rs:80`, or as much of that as is known.
     pub fn description(&self) -> String {
-        let place = place_name(Some(self.phase), self.scope.as_deref());
+        let scope = (self.scope.as_ref()).map(|path| layer(path, self.class.as_deref()));
+        let place = place_name(Some(self.phase), scope.as_deref());
         let facts = [
             self.tensor.as_deref().map(plain),
+            self.operation.as_deref().map(plain),
             Some(place.unwrap_or_else(|| "outside any scope".into())),
             self.source.as_deref().map(plain),
         ];

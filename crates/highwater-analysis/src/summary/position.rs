@@ -1,6 +1,6 @@
 //! Where in a run something happened.
 
-use crate::words::text::plain;
+use crate::words::text::{layer, plain};
 use highwater_status::{Location, Phase};
 use serde::Serialize;
 
@@ -57,6 +57,9 @@ pub struct Position {
     pub stretch: Stretch,
     pub phase: Option<Phase>,
     pub scope: Option<String>,
+    /// The class of a layer whose name is a number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
 }
 
 impl Position {
@@ -67,12 +70,18 @@ impl Position {
             scope: location
                 .map(|location| location.scope.clone())
                 .filter(|scope| !scope.is_empty()),
+            class: location.and_then(|location| location.class.clone()),
         }
     }
 
     /// The phase and scope as a trace viewer spells them: `forward blocks.3.attn`.
     pub fn name(&self) -> Option<String> {
-        place_name(self.phase, self.scope.as_deref())
+        place_name(self.phase, self.layer().as_deref())
+    }
+
+    /// The scope, with its class: `3 (GELU)`.
+    pub fn layer(&self) -> Option<String> {
+        Some(layer(self.scope.as_deref()?, self.class.as_deref()))
     }
 
     /// The end of a sentence, such as ` in forward attn, step 3`. It is empty if nothing is known.

@@ -67,7 +67,7 @@ impl Tables {
         // In a file without own shares, a parent ties with its only child, and the child says more.
         rows.sort_by_key(|row| (self.is_bystander(row), Reverse((share.of(row), row.depth))));
         let without_numbers = |path: &str| path.replace(|it: char| it.is_ascii_digit(), "");
-        let family = |row: &&ScopeRow| (row.phase, row.estimate, without_numbers(&row.scope));
+        let family = |row: &&ScopeRow| (row.phase, row.estimate, without_numbers(&row.name()));
         let groups = alike::group(rows, family, |a, b| are_alike(a, b));
         let ranked = groups.into_iter().flat_map(|mut group| {
             let mut alike = 0;

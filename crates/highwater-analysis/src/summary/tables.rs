@@ -2,6 +2,7 @@
 
 use super::moment::Moment;
 use super::position::{Position, Stretch};
+use crate::words::text::layer;
 use highwater_status::{Phase, PhasePeak};
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -37,6 +38,9 @@ pub struct PhaseRow {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ScopeRow {
     pub scope: String,
+    /// The class of a layer whose name is a number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
     pub phase: Phase,
     pub depth: u32,
     pub peak_bytes: u64,
@@ -58,6 +62,7 @@ impl From<&highwater_status::ScopeRow> for ScopeRow {
         let (own_growth_bytes, own_retained_bytes) = row.own_share();
         Self {
             scope: row.scope.clone(),
+            class: row.class.clone(),
             phase: row.phase,
             depth: row.depth,
             peak_bytes: row.peak,
@@ -74,6 +79,11 @@ impl From<&highwater_status::ScopeRow> for ScopeRow {
 
 impl ScopeRow {
     pub const UNSCOPED: &'static str = highwater_status::ScopeRow::UNSCOPED;
+
+    /// The scope, with its class: `3 (GELU)`.
+    pub fn name(&self) -> String {
+        layer(&self.scope, self.class.as_deref())
+    }
 
     fn key(&self) -> (Phase, String, u32) {
         (self.phase, self.scope.clone(), self.depth)
@@ -173,6 +183,7 @@ impl Tables {
             stretch,
             phase,
             scope,
+            ..
         } = &peak.at;
         // The row of the phase `other` covers only its scopes.
         let has_rows = *phase != Some(Phase::Other) || scope.is_some();

@@ -14,7 +14,13 @@ pub fn describe(change: &Change<'_>, replay: &Replay<'_>) -> String {
             _ => format!("use a batch of {batch}"),
         },
         Change::Checkpoint { pattern, count } => {
-            let (all, pattern) = (replay.count_layers(pattern), plain(pattern));
+            let all = replay.count_layers(pattern);
+            // The layers of a bare sequence have only numbers for names.
+            let pattern = plain(if pattern == "*" {
+                "of the model"
+            } else {
+                pattern
+            });
             match count {
                 Some(count) => {
                     format!("checkpoint the first {count} of the {all} layers {pattern}")

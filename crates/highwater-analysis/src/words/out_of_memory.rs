@@ -45,10 +45,7 @@ pub fn account(device: &DeviceStatus) -> Option<String> {
 fn when(moment: &Moment) -> String {
     let tags = moment.tag_list().map(|tags| format!(" ({tags})"));
     let phase = moment.at.phase.filter(|&phase| phase != Phase::Other);
-    let places = [
-        phase.map(|it| it.to_string()),
-        moment.at.scope.as_deref().map(plain),
-    ];
+    let places = [phase.map(|it| it.to_string()), moment.at.layer()];
     let places: String = places
         .iter()
         .flatten()

@@ -95,6 +95,11 @@ fn shorten(text: &str, limit: usize) -> String {
     head.chain(['…']).chain(tail.into_iter().rev()).collect()
 }
 
+/// A scope's path, with its layer's class if that is known: `3 (GELU)`.
+pub fn layer(path: &str, class: Option<&str>) -> String {
+    plain(&class.map_or_else(|| path.to_owned(), |class| format!("{path} ({class})")))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -34,29 +34,34 @@ static size_t encode(PyObject *text, char *out, size_t room) {
   return length;
 }
 
-static int is_skipped(const char *path, const char *prefixes) {
-  for (const char *end; (end = strchr(prefixes, '\n')); prefixes = end + 1) {
-    if (strncmp(path, prefixes, (size_t)(end - prefixes)) == 0) return 1;
-  }
-  return 0;
-}
+// These mirror src/places.rs and src/libraries.rs.
+enum Author { PLATFORM, LIBRARY, USER };
 
-// Writes `path:line`, and returns its length, or 0 if there is no such frame. `skipped` holds the
-// prefixes of the files that aren't the user's, with a newline after each.
-size_t highwater_user_line(const char *skipped, char *out, size_t room) {
-  const size_t LINE_ROOM = 16;
+struct Place {
+  char file[1024];
+  // The innermost function of a library that runs for the line, or empty.
+  char function[128];
+  int line;
+};
+
+// Finds the user's innermost frame, and returns whether there is one.
+int highwater_user_line(enum Author (*author_of)(const char *path, size_t length), struct Place *place) {
   PyThreadState *thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
   if (!thread) return 0;
+  place->function[0] = 0;
   for (_PyInterpreterFrame *frame = INNERMOST_FRAME(thread); frame; frame = frame->previous) {
     if (_PyFrame_IsIncomplete(frame)) continue;
     PyCodeObject *code = CODE_OF(frame);
+    PyObject *file = code->co_filename;
     // Nearly all paths are ASCII, and can be compared where they lie.
-    const int is_ascii = PyUnicode_IS_ASCII(code->co_filename);
-    if (is_ascii && is_skipped(PyUnicode_DATA(code->co_filename), skipped)) continue;
-    size_t length = encode(code->co_filename, out, room - LINE_ROOM);
-    if (!is_ascii && is_skipped(out, skipped)) continue;
-    int line = PyCode_Addr2Line(code, _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT));
-    return length + (size_t)snprintf(out + length, LINE_ROOM, ":%d", line);
+    enum Author author = PyUnicode_IS_ASCII(file)
+                             ? author_of(PyUnicode_DATA(file), (size_t)PyUnicode_GET_LENGTH(file))
+                             : author_of(place->file, encode(file, place->file, sizeof place->file));
+    if (author == LIBRARY && !place->function[0]) encode(code->co_qualname, place->function, sizeof place->function);
+    if (author != USER) continue;
+    encode(file, place->file, sizeof place->file);
+    place->line = PyCode_Addr2Line(code, _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT));
+    return 1;
   }
   return 0;
 }

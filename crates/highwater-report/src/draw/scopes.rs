@@ -3,7 +3,7 @@
 use super::bar::{Segment, bar, key};
 use super::page::figure;
 use highwater_analysis::summary::{Progress, ScopeRow, Share, Tables};
-use highwater_analysis::words::text::{bytes, change, plain};
+use highwater_analysis::words::text::{bytes, change};
 use maud::{Markup, html};
 
 /// The scopes with the largest own share of growth or of retained memory.
@@ -84,7 +84,7 @@ fn table(tables: &Tables, lines: &[Line]) -> Markup {
             @for Line { row, growth, retained, remarks } in lines {
                 tr.marked[tables.is_marked(row)] title={ "peak " (bytes(row.peak_bytes)) } {
                     td.name {
-                        code { (plain(&row.scope)) }
+                        code { (row.name()) }
                         @if row.is_open_scope() { " " span.chip.bad { "open" } }
                         @if !remarks.is_empty() { " " small { (remarks.join("; ")) } }
                     }

@@ -82,6 +82,7 @@ impl StoredPlace {
             .take(load(3).min(MAX_PATH_BYTES as u64) as usize)
             .collect();
         let location = Location {
+            class: None,
             scope: String::from_utf8_lossy(&path).into_owned(),
             phase: (Phase::ALL.get(load(1) as usize).copied()).unwrap_or_default(),
         };

@@ -32,6 +32,8 @@ struct Known {
     list: Vec<Arc<ScopeName>>,
     /// By what the metric labels hold, so that `a.b` + `c` and `a` + `b.c` are one series.
     ids: BTreeMap<(u32, String), u32>,
+    /// The classes of layers, by their paths.
+    classes: BTreeMap<String, String>,
 }
 
 /// All of a tracker's paths.
@@ -47,12 +49,24 @@ impl ScopeNames {
             .cloned()
     }
 
+    pub fn set_class(&self, path: &str, class: &str) {
+        let classes = &mut self.0.lock().classes;
+        if classes.len() < MAX_NAMES && path.len().max(class.len()) <= MAX_PATH_BYTES {
+            classes.insert(path.to_owned(), class.to_owned());
+        }
+    }
+
+    pub fn class(&self, path: &str) -> Option<String> {
+        self.0.lock().classes.get(path).cloned()
+    }
+
     pub fn locate(&self, position: Position) -> Location {
         let scope = self
             .get(position.scope)
             .map(|name| name.path.clone())
             .unwrap_or_default();
         build!(Location {
+            class: self.class(&scope),
             scope,
             phase: position.phase
         })

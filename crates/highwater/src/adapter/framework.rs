@@ -20,6 +20,14 @@ pub fn update_facts(update: impl FnOnce(&mut Facts)) {
     framework::update_facts(update);
 }
 
+/// Tells the class of the layer at `path`, which reports then show beside it: `3 (GELU)`. It is for
+/// layers whose names are only numbers.
+pub fn name_class(path: &str, class: &str) {
+    if let Some(job) = current_job() {
+        job.books.names.set_class(path, class);
+    }
+}
+
 /// Tells whether a weight that an optimizer holds has a gradient at an update.
 ///
 /// Call it for every weight at the first update, and later for those that have had no gradient

@@ -126,6 +126,7 @@ impl<'a> EvidenceBuilder<'a> {
         let name = self.scope_names.get(id)?;
         let scope = build!(evidence::Scope {
             path: name.path.clone(),
+            class: self.scope_names.class(&name.path),
             parent: self.scope(name.parent),
             source: name.source.clone().map(|source| self.source(source)),
         });

@@ -68,6 +68,7 @@ impl Namer<'_> {
         let (path, depth) =
             (name.as_deref()).map_or((ScopeRow::UNSCOPED, 0), |it| (&it.path, it.depth));
         let mut named = (row.figures).row(path, row.position.phase, depth, row.is_open);
+        named.class = self.names.class(path);
         named.source = name
             .filter(|_| with_source)
             .and_then(|it| it.source.clone());
@@ -96,8 +97,7 @@ impl Namer<'_> {
             location: self.names.locate(site.position()),
             in_step: site.is_in_step(),
             source: stack.and_then(|stack| self.places.source(stack)),
-            tensor: (first.map(|it| format!("{} {:?}", it.dtype, it.shape)))
-                .or_else(|| self.places.tensor(bytes)),
+            tensor: (first.map(|it| it.to_string())).or_else(|| self.places.tensor(bytes)),
             operation: (first.filter(|_| tensors.len() == 1)).and_then(|it| it.operation.clone()),
         })
     }

@@ -18,6 +18,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from .. import _native
+from .identity_map import IdentityMap
+from .places import note_launched
 from .shield import shielded
 from .tensors import tensors_in
 from .walk import is_compiled, walk
@@ -53,6 +55,7 @@ STATE_COPIES: dict[str, tuple[int, tuple[str, ...]]] = {
 }
 NUMBERED_LAYER = re.compile(r"((?:[^.\d][^.]*\.)*)\d+")
 MOST_LISTED = 64
+MOST_MODELS = MOST_OPTIMIZERS = 16
 
 
 def tell(**facts: object) -> None:
@@ -107,8 +110,7 @@ def model_facts(modules: list[tuple[Module, str]]) -> dict[str, object]:
     layers: Counter[str] = Counter()
     facts: dict[str, object] = {}
     for module, path in modules:
-        fields = vars(module)
-        for weight in filter(lambda it: it is not None, fields["_parameters"].values()):
+        for weight in filter(lambda it: it is not None, module._parameters.values()):
             dtypes[DTYPES.get(weight.dtype)] += size([weight])
         if numbered := NUMBERED_LAYER.fullmatch(path):
             layers[numbered[1]] += 1
@@ -120,7 +122,7 @@ def model_facts(modules: list[tuple[Module, str]]) -> dict[str, object]:
             facts["parallelism"] = "ddp"
         elif not SHARDED.isdisjoint(kind.__name__ for kind in type(module).__mro__):
             facts["parallelism"] = "fsdp"
-        if is_compiled(module) or fields.get("_compiled_call_impl") is not None:
+        if is_compiled(module) or vars(module).get("_compiled_call_impl") is not None:
             facts["is_compiled"] = True
     dtype = max(dtypes, key=dtypes.__getitem__, default=None)
     return facts | {"weights_dtype": dtype, "layers": dict(layers.most_common(MOST_LISTED))}
@@ -129,6 +131,8 @@ def model_facts(modules: list[tuple[Module, str]]) -> dict[str, object]:
 class Facts:
     def __init__(self) -> None:
         self.calls: dict[Call, str | None] = {}
+        # By the `id` of their groups.
+        self.optimizers: IdentityMap[dict[str, object]] = IdentityMap()
         self.is_checkpointing_known = False
         self.is_compiled = False
         # Whether the running step is described, that step, and the line that calls each model in it,
@@ -141,6 +145,7 @@ class Facts:
     def note_call(self, call: Call) -> None:
         """Notes the user's line that first makes such a call."""
         if call not in self.calls:
+            note_launched()
             self.calls[call] = None
             self.set_call(call, _native.user_line())
 
@@ -155,7 +160,7 @@ class Facts:
         if step != self.step:
             self.step, self.models, self.weight_bytes = step, {}, 0
             tell(library=running_library())
-        if id(root) in self.models:
+        if id(root) in self.models or len(self.models) == MOST_MODELS:
             return
         self.models[id(root)] = _native.user_line()
         modules = list(walk(root, prefix, set()))
@@ -175,13 +180,14 @@ class Facts:
     @shielded
     def note_optimizers(self, optimizers: Iterable[object]) -> None:
         """A wrapper has no groups of its own, or shares those of the optimizer inside it."""
-        found: dict[int, dict[str, object]] = {}
         with DisableTorchFunction():
             for optimizer in optimizers:
                 groups = vars(optimizer).get("param_groups")
-                if groups and id(groups) not in found and len(found) < MOST_LISTED:
-                    found[id(groups)] = optimizer_facts(optimizer, groups)
-        tell(optimizers=list(found.values()))
+                known = self.optimizers.owner(id(groups))
+                has_room = known is None and len(self.optimizers) < MOST_OPTIMIZERS
+                if groups and (has_room or known is optimizer):
+                    self.optimizers.put(optimizer, optimizer_facts(optimizer, groups), id(groups))
+        tell(optimizers=self.optimizers.values())
 
     def note_recomputation(self) -> None:
         """A module runs inside a backward pass."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch._C import DisableTorchFunction
 
@@ -29,8 +30,11 @@ def items_of(value: object) -> Iterable[object]:
 def is_list_of_images(value: object) -> bool:
     """Detection models take one tensor for each sample, so no dimension is the batch."""
     first: Any = value[0] if type(value) in (list, tuple) and value else None  # type: ignore[index]
+    # The tracer would record the question.
+    if type(first) is not Tensor or torch.jit.is_tracing():
+        return False
     with DisableTorchFunction():
-        return type(first) is Tensor and first.dim() == 3 and first.size(0) == 3
+        return bool(first.dim() == 3 and not first.is_nested and first.size(0) == 3)
 
 
 def tensors_among(values: Iterable[object], depth: int = 0) -> Iterator[Tensor]:

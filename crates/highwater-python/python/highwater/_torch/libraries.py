@@ -2,10 +2,8 @@
 
 import ctypes
 import os
-import site
 import sys
 import sysconfig
-import tempfile
 from pathlib import Path
 
 import torch
@@ -17,9 +15,8 @@ from .._errors import raise_if_interruption
 PACKAGE = Path(__file__).parent.parent
 TORCH = Path(torch.__file__).parent
 
-# The compiled `frames.c`, once it is loaded, and how the files begin that aren't the user's.
+# The compiled `frames.c`, once it is loaded.
 frame_reader: ctypes.PyDLL | None = None
-_skipped: tuple[str, ...] = ("",)
 
 
 def cuda_headers() -> Path | None:
@@ -70,40 +67,14 @@ def load_shim() -> bool:
     return True
 
 
-def generated_code() -> list[str]:
-    """How the file names of the code that Python and torch.compile generate begin."""
-    inductor = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
-    inductor = inductor and os.path.abspath(inductor) + os.sep
-    # `gettempdir` remembers its answer, and the script may not have set TMPDIR yet.
-    remembered, temporary = tempfile.tempdir, tempfile.gettempdir()
-    tempfile.tempdir = remembered
-    return ["<frozen", "<eval_with_key>", inductor or f"{temporary}/torchinductor_"]
-
-
-def is_users(file: str) -> bool:
-    return not file.startswith(_skipped)
-
-
-def source_text(file: str, line: int) -> str:
-    return f"{file}:{line}"
-
-
 def load_frame_reader() -> None:
-    global frame_reader, _skipped
+    global frame_reader
     paths = sysconfig.get_paths()
-    libraries = [
-        PACKAGE,
-        TORCH,
-        paths["stdlib"],
-        site.getusersitepackages(),
-        *site.getsitepackages(),
-    ]
     options = ["-x", "c", "-", "-DNDEBUG", f"-I{paths['include']}", f"-I{paths['platinclude']}"]
     try:
         library = build("frames", (PACKAGE / "frames.c").read_text(), options, sys.version)
-        skipped = [*generated_code(), *(f"{folder}{os.sep}" for folder in libraries)]
-        _native.load_frame_reader(library, "".join(f"{prefix}\n" for prefix in skipped))
-        frame_reader, _skipped = ctypes.PyDLL(str(library)), tuple(skipped)
+        _native.load_frame_reader(library)
+        frame_reader = ctypes.PyDLL(str(library))
     except Exception as error:
         raise_if_interruption(error)
         _native.warn(

@@ -71,6 +71,8 @@ class Models:
     def name_layer(self, module: Module, path: str, model: Model) -> None:
         layer = self.layers.get(id(module)) or self.layers.put(module, Layer(module, model))
         layer.model, layer.path = model, path
+        if path.rpartition(".")[2].isdigit():
+            _native.name_class(path, type(module).__name__)
         compiled = is_compiled(module)
         layer.name.set(path or ("compiled" if compiled else ""), compiled)
 

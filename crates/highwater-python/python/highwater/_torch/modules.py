@@ -123,7 +123,8 @@ class Modules:
     def note_facts(self, layer: Layer, is_described: bool) -> None:
         facts, step = self.loops.facts, self.loops.steps_begun
         facts.is_described = is_described
-        if is_described and (root := layer.model.root()) is not None:
+        # The tracer would record the questions about the weights.
+        if is_described and not torch.jit.is_tracing() and (root := layer.model.root()) is not None:
             if step != facts.step:
                 facts.note_optimizers(self.loops.workload.optimizers.owners())
             facts.note_training(root, layer.model.prefix.text, step)

@@ -72,6 +72,9 @@ class Update(Call):
                 for optimizer in self.optimizers.values():
                     self.model_data.mark_optimizer(optimizer)
             self.model_data.mark_replaced()
+            if self.is_first:
+                self.loop.loops.facts.note_call("update")
+                self.loop.loops.facts.note_optimizers(self.optimizers.values())
         finally:
             # The error's traceback may keep this object.
             self.optimizers.clear()
@@ -80,9 +83,6 @@ class Update(Call):
     @shielded
     def after_leaving(self, error: str | None) -> None:
         loops, slips = self.loop.loops, self.model_data.slips
-        if self.is_first:
-            loops.facts.note_call("update")
-            loops.facts.note_optimizers(loops.workload.optimizers.owners())
         if loops.facts.is_described and self.is_phase:
             slips.look(loops.facts, loops.workload.optimizers.owners())
         if slips.switched_on is not None:

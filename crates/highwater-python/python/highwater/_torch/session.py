@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 
 from .. import _ending, _native
-from . import cuda_graphs, engine, integrations, libraries, nccl, tensors
+from . import cuda_graphs, engine, integrations, libraries, nccl, places, tensors
 from .holders.search import Holders
 from .loop import Loops
 from .model_data import ModelData
@@ -29,6 +29,7 @@ def text(value: object) -> str:
 class Session:
     def __init__(self) -> None:
         is_tested = (sys.implementation.name, *sys.version_info[:2]) in TESTED_PYTHONS
+        places.install()
         has_shim = libraries.load_shim()
         self.model_data = ModelData(has_shim, sees_assignments=bool(is_tested and hook_setters()))
         self.loops = Loops(Holders(self.model_data))

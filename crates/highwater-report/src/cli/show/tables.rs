@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use highwater_analysis::summary::{Moment, Part, Progress, ScopeRow, Share, Step, Tables};
-use highwater_analysis::words::text::{bytes, change, duration, fraction, percent, plain};
+use highwater_analysis::words::text::{bytes, change, duration, fraction, percent};
 use std::io::Write;
 
 const MAX_STEPS: usize = 10;
@@ -109,7 +109,7 @@ fn scope(
     remarks: Vec<String>,
 ) -> Result<()> {
     let (growth, retained, peak) = (bytes(growth), change(retained), bytes(row.peak_bytes));
-    let (phase, name) = (row.phase, plain(&row.scope));
+    let (phase, name) = (row.phase, row.name());
     write!(
         out,
         "  {growth:>10}  {retained:>10}  {peak:>10}  {phase:<9}  {name}"

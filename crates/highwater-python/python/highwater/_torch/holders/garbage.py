@@ -7,7 +7,7 @@ import weakref
 from collections import Counter
 from typing import Any
 
-from .. import libraries
+from ... import _native
 from . import objects
 from .objects import Layout, is_a
 from .places import Place
@@ -104,7 +104,7 @@ def kind_of(head: Any) -> tuple[int, Any] | None:
     """How readily a cycle is named after this object, and what all of its like share."""
     if is_a(head, (types.FrameType, types.FunctionType)):
         code = head.f_code if type(head) is types.FrameType else head.__code__
-        return (1 if libraries.is_users(code.co_filename) else 3), code
+        return (1 if _native.is_users(code.co_filename) else 3), code
     if is_a(head, type) or not objects.is_heap_class(type(head)):
         return None
     return (0 if objects.is_users_class(type(head)) else 2), type(head)

@@ -9,6 +9,7 @@ from itertools import islice
 from types import FrameType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
+from ... import _native
 from .. import libraries
 
 COLLECTIONS = (list, tuple, dict, deque, set, frozenset)
@@ -102,7 +103,7 @@ def is_users_class(kind: type) -> bool:
 def is_users_scope(scope: dict[str, Any]) -> bool:
     """Whether these are the globals of one of the user's modules, or of a notebook."""
     file = scope.get("__file__")
-    return libraries.is_users(file) if type(file) is str else scope.get("__name__") == "__main__"
+    return _native.is_users(file) if type(file) is str else scope.get("__name__") == "__main__"
 
 
 def locals_of(frame: FrameType) -> list[tuple[str, Any]]:

@@ -13,7 +13,7 @@ from torch._C import TensorBase
 from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 
-from .. import libraries
+from ... import _native
 from . import objects
 from .objects import COLLECTIONS, PLAIN_COLLECTIONS, Layout, is_a
 from .places import ITEM, Held, Holding, Place, Use
@@ -279,7 +279,7 @@ class Reach:
 
     def note_code(self, code: types.CodeType, scope: dict[str, Any]) -> bool:
         """Returns whether it is the user's."""
-        is_users = libraries.is_users(code.co_filename)
+        is_users = _native.is_users(code.co_filename)
         if is_users:
             self.codes[id(code)] = (code, scope)
         return is_users

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from .. import libraries
+from ... import _native
 from . import objects
 from .objects import PLAIN_COLLECTIONS, is_a
 from .places import Place
@@ -69,7 +69,7 @@ def add_errors(reach: Reach, error: BaseException | None) -> None:
 def add_libraries_frames(reach: Reach, frames: list[FrameType]) -> None:
     for frame in frames:
         code = frame.f_code
-        if not libraries.is_users(code.co_filename):
+        if not _native.is_users(code.co_filename):
             for name, value in objects.locals_of(frame):
                 # A library's `self` says nothing to the user.
                 label = objects.name_of(type(value)) if name == "self" else name

@@ -11,7 +11,6 @@ from torch._C import DisableTorchFunction, TensorBase
 from torch.nn import Module
 
 from ... import _native
-from .. import libraries
 from ..model_data import ModelData
 from ..shield import shielded
 from ..walk import walk
@@ -170,7 +169,7 @@ class Holders:
         )
         _native.update_holder(
             holding.path,
-            source=libraries.source_text(line.code.co_filename, line.number),
+            source=_native.source_text(line.code.co_filename, line.number),
             limit=self.stores.limit(line, place, scope, holding.items) if holding.items else None,
             held="checkpoint" if is_loaded and holding.held == "data" else None,
         )
