@@ -1,0 +1,188 @@
+"""What Highwater, and PyTorch's own history, add to a step of each loop in `loops.py`.
+
+Usage: cost.py [--steps N] [LOOP...]. It needs transformers, peft and an optimized build of the
+package `highwater`, and downloads nothing.
+
+Highwater can't be switched off in a process, and two processes differ by more than it costs. So two
+processes take turns on the same cores, first both without it, and the figure is how far its start
+changes their ratio. A third process, which never starts it, is the control. The second one also takes
+turns with PyTorch's history switched on. The clock is the CPU time of all of a process's threads,
+except for the loop `busy`, which needs the GPU to itself and is timed by the wall.
+"""
+
+import argparse
+import ctypes
+import multiprocessing
+import os
+import random
+import statistics
+import threading
+import time
+from collections import defaultdict
+from multiprocessing.connection import Connection
+
+import loops
+import torch
+
+# The steps of one turn, and how many times `--steps` the loop takes.
+LOOPS = {
+    "gpt2": (5, 1),
+    "lora": (5, 1),
+    "generation": (16, 2),
+    "gru": (10, 2),
+    "mlp": (500, 100),
+    "busy": (5, 1),
+}
+HISTORIES = {"history": None, "history with stacks": "all"}
+# The control and the histories do nothing rare, so they take only one turn in so many.
+RARER = 4
+# CU_CTX_SCHED_BLOCKING_SYNC
+BLOCKING_WAITS = 4
+
+
+def serve(name: str, requests: Connection) -> None:
+    """Takes a turn for each way that it is sent, and answers with a step's seconds."""
+    if loops.DEVICE == "cuda":
+        # A wait for the GPU would otherwise spin, and count as the host's work.
+        driver = ctypes.CDLL("libcuda.so.1")
+        assert (
+            driver.cuInit(0)
+            == driver.cuDevicePrimaryCtxSetFlags_v2(0, BLOCKING_WAITS)
+            == 0
+        )
+    torch.set_num_threads(1)
+    # Any real trainer has a second thread, and glibc's allocator takes no locks without one.
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    step, steps = getattr(loops, name)(), LOOPS[name][0]
+    clock = time.perf_counter if name == "busy" else time.process_time
+    while way := requests.recv():
+        if way == "start":
+            import highwater
+
+            highwater.status()
+        if way in HISTORIES:
+            torch.cuda.memory._record_memory_history(
+                context=HISTORIES[way], stacks="python", max_entries=100_000
+            )
+        began = clock()
+        for _ in range(0 if way == "start" else steps):
+            step()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        ended = clock()
+        if way in HISTORIES:
+            torch.cuda.memory._record_memory_history(enabled=None)
+        requests.send((ended - began) / steps)
+
+
+class Worker:
+    def __init__(self, name: str) -> None:
+        self.requests, theirs = multiprocessing.Pipe()
+        context = multiprocessing.get_context("fork")
+        context.Process(target=serve, args=(name, theirs)).start()
+        theirs.close()
+
+    def take_turn(self, way: str) -> float:
+        self.requests.send(way)
+        return float(self.requests.recv())
+
+
+Pairs = list[tuple[float, float]]
+
+
+def take_turns(
+    plain: Worker, often: dict[str, Worker], rarely: dict[str, Worker], rounds: int
+) -> dict[str, Pairs]:
+    """For each way, the times of its turns and of the plain turns of the same rounds."""
+    pairs = defaultdict(list)
+    for number in range(rounds):
+        ways = {"plain": plain} | often | (rarely if number % RARER == 0 else {})
+        order = random.sample(list(ways), len(ways))
+        times = {way: ways[way].take_turn(way) for way in order}
+        for way, seconds in times.items():
+            pairs[way].append((seconds, times["plain"]))
+    return pairs
+
+
+def ratio(pairs: Pairs) -> float:
+    return sum(own for own, _ in pairs) / sum(plain for _, plain in pairs)
+
+
+def median_ratio(pairs: Pairs) -> float:
+    return statistics.median(own / plain for own, plain in pairs)
+
+
+def describe(pairs: Pairs, before: Pairs, plain_seconds: float) -> str:
+    """The mean counts the rare steps too. Its interval comes from resampling the rounds."""
+
+    def added(is_resampled: bool = False) -> float:
+        own, lag = pairs, before
+        if is_resampled:
+            own, lag = (random.choices(it, k=len(it)) for it in (pairs, before))
+        return ratio(own) / median_ratio(lag) - 1
+
+    reach = 1.96 * statistics.stdev(added(is_resampled=True) for _ in range(200))
+    median = median_ratio(pairs) / median_ratio(before) - 1
+    return (
+        f"{added():+6.1%} ± {reach:.1%}, {added() * plain_seconds * 1e6:+,.1f} µs; "
+        f"the median turn {median:+.1%}"
+    )
+
+
+def compare(name: str, cores: list[int], steps: int) -> None:
+    os.sched_setaffinity(0, cores)
+    plain, measured, control = workers = [Worker(name) for _ in range(3)]
+    rounds = max(RARER, steps * LOOPS[name][1] // LOOPS[name][0])
+    take_turns(plain, {"later": measured, "control": control}, {}, RARER)
+    before = take_turns(
+        plain, {"later": measured, "control": control}, {}, rounds // RARER
+    )
+    before["highwater"] = before["later"]
+    measured.take_turn("start")
+    histories = dict.fromkeys(
+        HISTORIES if loops.DEVICE == "cuda" and name != "mlp" else (), plain
+    )
+    after = take_turns(
+        plain, {"highwater": measured}, {"control": control} | histories, rounds
+    )
+    for worker in workers:
+        worker.requests.send("")
+    seconds = statistics.mean(own for own, _ in after.pop("plain"))
+    lines = [f"{name}: {rounds * LOOPS[name][0]:,} steps of {seconds * 1e3:.3f} ms"]
+    for way in ("highwater", "control", *histories):
+        lines.append(
+            f"  {way:20}{describe(after[way], before.get(way, before['plain']), seconds)}"
+        )
+    print("\n".join(lines), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument(
+        "loops", nargs="*", default=[name for name in LOOPS if name != "busy"]
+    )
+    arguments = parser.parse_args()
+    print(f"PyTorch {torch.__version__} on {loops.DEVICE}", flush=True)
+    cores = sorted(os.sched_getaffinity(0))
+    # The loops run side by side if each can have a core for each pass, and one for Highwater.
+    shares = [cores[first : first + 3] for first in range(0, len(cores) - 2, 3)] or [
+        cores
+    ]
+    waiting = list(arguments.loops)
+    while waiting:
+        batch = [
+            multiprocessing.get_context("fork").Process(
+                target=compare, args=(waiting.pop(0), share, arguments.steps)
+            )
+            for share in shares[: len(waiting)]
+        ]
+        for process in batch:
+            process.start()
+        for process in batch:
+            process.join()
+            assert process.exitcode == 0
+
+
+if __name__ == "__main__":
+    main()
