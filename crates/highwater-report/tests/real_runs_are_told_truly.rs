@@ -124,7 +124,12 @@ fn a_spike_long_after_the_recorded_steps_is_the_peak() {
     let page = report("html -o -", &run.files()[1..], 0);
     assert_in_order(
         &page,
-        &["Memory over step 300", "peak 64.0 MiB · forward long"],
+        &[
+            "Memory over step 300",
+            "peak 64.0 MiB · forward long",
+            "Blocks that were alive at the peak in step 300",
+            "<span class=\"side\">64.0 MiB</span>",
+        ],
     );
 }
 

@@ -3,7 +3,9 @@
 use crate::alike::{common_name, pattern};
 use crate::summary::{Part, place_name};
 use crate::words::text::{layer, plain};
-use highwater_status::evidence::{Block, DeviceEvidence, Event, Evidence, Tensor, Trace};
+use highwater_status::evidence::{
+    Block, DeviceEvidence, Event, Evidence, Tensor, Trace, TraceKind,
+};
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
@@ -54,7 +56,7 @@ pub(super) fn groups(
             _ => {}
         }
     }
-    let tensors = tensors_by_site_and_size(device);
+    let counterparts = counterparts(device, trace);
     let site =
         |block: &Block| (evidence.sites.get(block.site as usize).copied()).unwrap_or_default();
     let class = |block: &Block| {
@@ -66,8 +68,10 @@ pub(super) fn groups(
     };
     let mut families = HashMap::<_, Vec<_>>::new();
     for (id, mut block) in trace.live_blocks(trace.moment) {
-        let told = || *tensors.get(&(block.site, block.bytes))?;
-        block.tensor = block.tensor.or_else(told);
+        if let Some(other) = counterparts.get(&(id as usize)) {
+            block.tensor = block.tensor.or(other.tensor);
+            block.source = block.source.or(other.source);
+        }
         let details = block.kind.is_none().then(|| {
             let place = (
                 site(&block).phase,
@@ -115,16 +119,39 @@ pub(super) fn groups(
     families.into_iter().map(group).collect()
 }
 
-/// Only a few steps are described. Another step's block has a known tensor if all described blocks of
-/// its site and size have the same.
-fn tensors_by_site_and_size(device: &DeviceEvidence) -> HashMap<(u32, u64), Option<u32>> {
-    let mut tensors = HashMap::new();
-    let blocks = device.traces.iter().flat_map(|trace| &trace.blocks);
-    for block in blocks.filter(|block| block.tensor.is_some()) {
-        let known = tensors.entry((block.site, block.bytes));
-        known
-            .or_insert(block.tensor)
-            .take_if(|it| Some(*it) != block.tensor);
-    }
-    tensors
+/// Only a few steps have every block's tensor and source. Where this trace allocates as many blocks of
+/// one site and size as such a step did, each gets what its counterpart in that step has.
+fn counterparts<'a>(device: &'a DeviceEvidence, trace: &Trace) -> HashMap<usize, &'a Block> {
+    let by_site_and_size = |trace: &Trace| {
+        let mut ids = HashMap::<_, Vec<usize>>::new();
+        for (id, block) in (trace.blocks.iter().enumerate()).skip(trace.alive_at_start as usize) {
+            ids.entry((block.site, block.bytes)).or_default().push(id);
+        }
+        ids
+    };
+    let Some(model) = (device.trace(TraceKind::Described)).or(device.trace(TraceKind::Typical))
+    else {
+        return HashMap::new();
+    };
+    let theirs = by_site_and_size(model);
+    let pairs = by_site_and_size(trace)
+        .into_iter()
+        .filter_map(|(key, own)| {
+            let theirs = theirs.get(&key)?;
+            let is_start = trace.kind == TraceKind::Failed && own.len() < theirs.len();
+            let theirs = (own.len() == theirs.len() || is_start).then_some(theirs)?;
+            Some(
+                own.into_iter()
+                    .zip(theirs.iter().map(|&id| &model.blocks[id])),
+            )
+        });
+    // The place of an older block among its like is unknown, so they must all agree.
+    let older = (trace.blocks.iter().enumerate()).take(trace.alive_at_start as usize);
+    let told = |&id: &usize| (model.blocks[id].tensor, model.blocks[id].source);
+    let agreed: HashMap<_, _> = (theirs.iter())
+        .filter(|(_, ids)| ids.iter().all(|id| told(id) == told(&ids[0])))
+        .map(|(key, ids)| (key, &model.blocks[ids[0]]))
+        .collect();
+    let older = older.filter_map(|(id, it)| Some((id, *agreed.get(&(it.site, it.bytes))?)));
+    pairs.flatten().chain(older).collect()
 }

@@ -138,6 +138,8 @@ pub struct Timeline {
     pub tracks: [Slices<RegionKey>; TRACKS],
     /// The blocks that were alive at the peak, or at the failure. Only a trace has them.
     pub blocks: Vec<BlockGroup>,
+    /// The position at which all of those were alive.
+    pub blocks_at: u64,
     pub lanes: BTreeMap<u64, Lane>,
     /// How often any chunk moved, also those that have no lane.
     pub moves: u64,

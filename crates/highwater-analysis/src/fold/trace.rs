@@ -178,6 +178,7 @@ impl Fold {
             self.sample(self.now + 1, Some(level), None);
         }
         self.current.timeline.blocks = live_blocks::groups(evidence, device, trace, &times);
+        self.current.timeline.blocks_at = times[trace.moment.min(trace.events.len())];
         let is_end = |event: &Event| matches!(event, Event::Leave(at) if at.region == Region::Step && !at.failed);
         let has_failed = trace.kind == TraceKind::Failed;
         self.current.timeline.failure = self.current.latest.filter(|_| has_failed);

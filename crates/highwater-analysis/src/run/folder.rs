@@ -52,17 +52,15 @@ impl Run {
         run
     }
 
-    /// The run as each of its other devices saw it, with that device's timelines.
-    pub fn on_other_devices(&self) -> impl Iterator<Item = Self> {
-        self.other_devices.iter().map(|summary| {
-            let mut run = Self {
-                summary: summary.clone(),
-                evidence: self.evidence.clone(),
-                ..Self::default()
-            };
-            run.add_traces(None);
-            run
-        })
+    /// The run on the device of one of its summaries, with the timelines of that device's traces.
+    pub fn traced(&self, summary: &Summary) -> Self {
+        let mut run = Self {
+            summary: summary.clone(),
+            evidence: self.evidence.clone(),
+            ..Self::default()
+        };
+        run.add_traces(None);
+        run
     }
 
     fn add_traces(&mut self, wanted: Option<u64>) {

@@ -5,6 +5,8 @@ mod flame;
 mod kill;
 mod lanes;
 mod options;
+mod others;
+mod pictures;
 mod ranks;
 mod tile;
 mod timeline;
@@ -18,21 +20,19 @@ use crate::draw::page::{Page, figure};
 use crate::draw::{chunks, lead, scopes, steps};
 use highwater_analysis::fold::Timeline;
 use highwater_analysis::run::Run;
-use highwater_analysis::summary::{Failure, Moment, Share, Source, Summary, Tables};
+use highwater_analysis::summary::{Failure, Share, Source, Summary, Tables};
 use highwater_analysis::words::text::{bytes, duration, plain};
 use maud::{Markup, html};
-use std::ptr;
+use pictures::Pictures;
 
 const TOP_ROWS: usize = 10;
 const FAILURE_ROWS: usize = 40;
 const STEP_ROWS: usize = 8;
-const MAX_OTHER_DEVICES: usize = 16;
-/// Further ranks have only their rows in the table of all.
-const MAX_OTHER_RANKS: usize = 64;
 
 pub fn page(whole: &WholeRun) -> String {
     let run = whole.run();
     let summary = &run.summary;
+    let pictures = Pictures::of(run);
     let death = summary.fatal_failure();
     let is_of_death =
         |timeline: &&Timeline| death.is_some_and(|it| it.ending.at.stretch == timeline.stretch);
@@ -44,9 +44,9 @@ pub fn page(whole: &WholeRun) -> String {
         (lead::latest_step(summary, 0))
         @if !has_died { (lead::card(summary)) (lead::resident(summary)) }
         @if !has_died { (options::table(run)) }
-        @for timeline in timelines { (charts(run, timeline)) }
+        @for timeline in timelines { (pictures.draw(timeline)) }
         @if let Some(peak) = summary.peak.as_ref().filter(|_| !summary.failed_at_peak()) {
-            (undrawn_blocks(run, "at the peak", peak))
+            (pictures.undrawn_blocks("at the peak", peak))
         }
         @if !has_died { (status_only(run)) }
     };
@@ -60,8 +60,8 @@ pub fn page(whole: &WholeRun) -> String {
                 (lead::card(summary)) (lead::resident(summary))
                 div.notes { (lead::notes(summary)) }
                 (options::table(run))
-                @for timeline in death_timelines { (charts(run, timeline)) }
-                @if let Some(failure) = death { (failure_details(run, failure)) }
+                @for timeline in death_timelines { (pictures.draw(timeline)) }
+                @if let Some(failure) = death { (failure_details(&pictures, failure)) }
                 (status_only(run))
             }
         }
@@ -78,13 +78,13 @@ pub fn page(whole: &WholeRun) -> String {
                 (overview)
             }
         }
-        @if let Some(failure) = summary.earlier_failure() { (earlier_failure(run, failure)) }
+        @if let Some(failure) = summary.earlier_failure() { (earlier_failure(summary, &pictures, failure)) }
         @for tables in stretches(summary) { (scope_section(tables)) }
         @if summary.steps.len() > 1 {
             section { div.pair { (steps::chart("Steps", summary)) (last_steps(summary)) } }
         }
-        @for other in run.on_other_devices().take(MAX_OTHER_DEVICES) { (other_device(&other)) }
-        (other_ranks(whole))
+        (others::devices(run))
+        (others::ranks(whole))
     };
     let page = Page {
         title: summary.title(),
@@ -114,77 +114,10 @@ fn header(run: &Run) -> Markup {
     }
 }
 
-fn charts(run: &Run, timeline: &Timeline) -> Markup {
-    html! {
-        (timeline::chart(timeline, &run.names))
-        (blocks::chart(timeline, &run.names))
-        @if let Some(totals) = &run.summary.chunks { (lanes::chart(timeline, &run.names, totals)) }
-    }
-}
-
-/// A moment's largest blocks, unless a picture has them all.
-fn undrawn_blocks(run: &Run, when: &str, moment: &Moment) -> Markup {
-    let has_them =
-        |it: &Timeline| it.stretch == moment.at.stretch && !it.blocks.is_empty() && !it.misses_peak;
-    html! { @if !run.timelines.iter().any(has_them) { (lead::blocks(when, moment)) } }
-}
-
-fn failure_details(run: &Run, failure: &Failure) -> Markup {
+fn failure_details(pictures: &Pictures, failure: &Failure) -> Markup {
     let moment = failure.moment.as_ref();
-    let blocks = moment.map(|moment| undrawn_blocks(run, "at the failure", moment));
+    let blocks = moment.map(|moment| pictures.undrawn_blocks("at the failure", moment));
     lead::failure_details(failure, FAILURE_ROWS, blocks)
-}
-
-fn other_device(run: &Run) -> Markup {
-    let summary = &run.summary;
-    html! {
-        @if let Some(device) = &summary.device {
-            section id={ "device-" (device.name) } {
-                div.title {
-                    h2 { "On " (device.sentence()) } " "
-                    span.muted { code { "--device " (device.name) } " gives its scopes too" }
-                }
-                (lead::findings(summary)) (lead::peak(summary, 0)) (lead::card(summary))
-                @for timeline in &run.timelines { (charts(run, timeline)) }
-            }
-        }
-    }
-}
-
-/// Each of the other ranks in brief, folded away. Only one that differs has its pictures, since
-/// they take most of the file.
-fn other_ranks(whole: &WholeRun) -> Markup {
-    let ranks = whole.ranks.iter().map(|rank| &rank.run).zip(whole.rows());
-    let others = ranks.filter(|(run, _)| !ptr::eq(*run, whole.run()));
-    html! {
-        @if whole.ranks.len() > 1 {
-            section {
-                div.title {
-                    h2 { "The other ranks" } " "
-                    span.muted { "worst first; " code { "--rank N" } " gives one in full" }
-                }
-                @for (run, row) in others.take(MAX_OTHER_RANKS) {
-                    @let summary = &run.summary;
-                    details.rank {
-                        summary {
-                            b { "Rank " (row.rank) } " " span.chip { (row.verdict()) } " "
-                            span.muted { (row.differences.join("; ")) }
-                        }
-                        (lead::death(summary)) (lead::health(run)) (lead::findings(summary))
-                        @if !summary.failed_at_peak() { (lead::peak(summary, 0)) }
-                        @for device in run.other_devices.iter().take(MAX_OTHER_DEVICES) {
-                            @if let Some((device, peak)) = device.device.as_ref().zip(device.highest_bytes) {
-                                p.note { "On " (device.name) " it peaked at " (bytes(peak)) "." }
-                            }
-                        }
-                        @if !row.differences.is_empty() {
-                            @for timeline in &run.timelines { (charts(run, timeline)) }
-                        }
-                    }
-                }
-            }
-        }
-    }
 }
 
 /// What only a status has: its last reading, and its map of chunks.
@@ -209,13 +142,13 @@ fn status_only(run: &Run) -> Markup {
     }
 }
 
-fn earlier_failure(run: &Run, failure: &Failure) -> Markup {
+fn earlier_failure(summary: &Summary, pictures: &Pictures, failure: &Failure) -> Markup {
     html! {
         @if let Some(moment) = &failure.moment {
             section {
                 h2 { "The last failure: " (lead::refusal(&failure.ending)) }
-                (lead::held(&run.summary, moment))
-                (failure_details(run, failure))
+                (lead::held(summary, moment))
+                (failure_details(pictures, failure))
             }
         }
     }

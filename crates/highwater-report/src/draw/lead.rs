@@ -80,12 +80,16 @@ pub fn findings(summary: &Summary) -> Markup {
     }
 }
 
-/// What was found, and then its holder and its cure, each on a line of its own.
+/// What was found, its holder unless that sentence has named it, and its cure.
 pub fn finding_text(finding: &Finding) -> Markup {
     let (kind, is_fault) = (names::finding(finding.kind), finding.is_fault());
+    let holder = finding.holder.as_ref().filter(|holder| {
+        let mut parts = holder.path.iter().chain(&holder.source);
+        parts.any(|part| !finding.text.contains(part))
+    });
     html! {
         b.chip.warn[is_fault] { @if !is_fault { "option: " } (kind) } " " (prose(&finding.sentence()))
-        @if let Some(holder) = &finding.holder {
+        @if let Some(holder) = holder {
             " " span.line {
                 b { "Holder:" }
                 @if let Some(path) = &holder.path { " " code { (plain(path)) } }

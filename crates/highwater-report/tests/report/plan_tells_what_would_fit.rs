@@ -197,10 +197,14 @@ impl Job {
 }
 
 fn run(flags: &str, evidence: &Evidence) -> Outcome {
+    command(format!("plan {flags}").trim(), evidence)
+}
+
+fn command(command: &str, evidence: &Evidence) -> Outcome {
     let mut status = status("gpt");
     status.devices[0].device = evidence.devices[0].device;
     let lines = evidence.to_json_lines(Evidence::MAX_BYTES).unwrap();
-    of_folder(format!("plan {flags}").trim(), &status, &lines)
+    of_folder(command, &status, &lines)
 }
 
 fn plan(flags: &str, evidence: &Evidence) -> Value {
@@ -252,6 +256,28 @@ fn each_change_and_their_union_give_the_peak_of_the_changed_job() {
         assert_eq!(answer["peak_bytes"], changed.peak(), "{flags}");
         assert_eq!(answer["batch"], 2);
     }
+}
+
+#[test]
+fn the_html_report_has_the_table_of_options() {
+    use highwater_status::text::size;
+
+    let sgd = Job {
+        state_copies: 0,
+        ..JOB
+    };
+    let (peak, lower) = (JOB.peak(), sgd.peak());
+    assert_in_order(
+        &words_of(&command("html -o -", &JOB.evidence()).out),
+        &[
+            &format!("none, with a batch of 2 {}", size(peak)),
+            &format!(
+                "use SGD without momentum {} -{}",
+                size(lower),
+                size(peak - lower)
+            ),
+        ],
+    );
 }
 
 #[test]

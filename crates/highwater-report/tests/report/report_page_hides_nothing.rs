@@ -4,7 +4,7 @@ use crate::evidence_completes_a_folder::{lines, of_folder, run};
 use crate::report_page_fits_every_medium::{emulate, open, open_page};
 use crate::runs::{leaking, moment, write_account};
 use crate::*;
-use highwater_status::evidence::Tensor;
+use highwater_status::evidence::{Tensor, TraceKind};
 use highwater_status::recording::ChunkOp;
 use serde_json::json;
 
@@ -26,8 +26,11 @@ fn the_blocks_of_the_peak_have_their_lives_layers_shapes_and_lines() {
         shape: vec![8, 512],
         dtype: "f32".into()
     })];
-    let block = &mut evidence.devices[0].traces[0].blocks[4];
-    (block.tensor, block.source) = (Some(0), Some(0));
+    // Only an earlier step has been described.
+    let mut described = evidence.devices[0].traces[0].clone();
+    (described.kind, described.step, described.steps_before) = (TraceKind::Described, Some(1), 1);
+    (described.blocks[4].tensor, described.blocks[4].source) = (Some(0), Some(0));
+    evidence.devices[0].traces.push(described);
     let mut browser = open_page(of_folder("html -o -", &status, &lines(&evidence)).out);
     let rows = "[...document.querySelectorAll('.block')]
         .map(it => it.querySelector('.side').innerText + ': ' + it.querySelector('p').innerText)";

@@ -1,5 +1,4 @@
-//! The blocks that are alive at a peak or a failure. Each is a bar from its allocation to its free,
-//! on the axis of the timeline above.
+//! The blocks that are alive at a peak or a failure, each as a bar from its allocation to its free.
 
 use super::tracks::{self, x};
 use crate::draw::chart::{SIZE, canvas, rectangle};
@@ -18,11 +17,13 @@ const MAX_BARS: usize = 48;
 /// The briefest life is drawn this wide, in a chart's units.
 const MIN_WIDTH: f64 = 3.0;
 
-pub fn chart(timeline: &Timeline, names: &Names) -> Markup {
+/// It `needs_axis` if the picture above has another one.
+pub fn chart(timeline: &Timeline, names: &Names, needs_axis: bool) -> Markup {
     let groups = &timeline.blocks;
     let (listed, rest) = groups.split_at(MAX_ROWS.min(groups.len()));
     let (open, folded) = listed.split_at(OPEN_ROWS.min(listed.len()));
     let content = html! {
+        @if needs_axis { (tracks::draw(timeline, names)) }
         @for group in open { (row(timeline, names, group)) }
         @if !folded.is_empty() {
             details.more {
@@ -33,16 +34,16 @@ pub fn chart(timeline: &Timeline, names: &Names) -> Markup {
         }
     };
     let moment = match timeline.outcome {
-        Outcome::Failed => "the failure",
-        _ if timeline.misses_peak => "the highest point shown",
-        _ => "the peak",
+        Outcome::Failed => "just before the failure",
+        _ if timeline.misses_peak => "at the highest point shown",
+        _ => "at the peak",
     };
     let title = format!(
-        "Blocks that were alive at {moment}{}",
+        "Blocks that were alive {moment}{}",
         timeline.stretch.suffix()
     );
     let hint = "each bar runs from a block's allocation to its free, and like blocks share a row";
-    html! { @if !groups.is_empty() { (figure(&title, hint, content)) } }
+    figure(&title, hint, content)
 }
 
 fn sum(groups: &[BlockGroup]) -> String {
@@ -71,7 +72,7 @@ fn row(timeline: &Timeline, names: &Names, group: &BlockGroup) -> Markup {
         }
     });
     let bars: Vec<_> = bars.collect();
-    let shapes = html! { g.dense { @for bar in bars { (bar) } } (tracks::moment_line(timeline)) };
+    let shapes = html! { g.dense { @for bar in bars { (bar) } } path.peak-line d=(tracks::line(timeline, timeline.blocks_at)) {} };
     html! {
         div.plot.block {
             span.side { (bytes(group.bytes)) } " "
@@ -91,7 +92,7 @@ fn label(group: &BlockGroup) -> Markup {
         @if let Part::Model(_) = group.part { (what) ", in " (count(group.count, "block")) } @else {
             @if group.count > 1 { (group.count) " × " (bytes(group.bytes / group.count)) " " }
             @if let Some(tensor) = &group.tensor {
-                code { (plain(&format!("{} {:?}", tensor.dtype, tensor.shape))) }
+                code { (plain(&tensor.to_string())) }
                 @if let Some(operation) = &tensor.operation { " from " (plain(operation)) }
                 " · "
             }

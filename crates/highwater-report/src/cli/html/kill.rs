@@ -24,7 +24,7 @@ pub fn gaps(run: &Run) -> Markup {
     let written = summary.written_at.and_then(date);
     html! {
         div #gaps .alert.quiet {
-            b { "A kill leaves no last word, so parts of this page are old or missing." }
+            b { "The trainer was killed before it could write its end, so parts of this page are old or missing." }
             ul {
                 li { "Missing: whatever was allocated after the last start or end of a scope, which may be what ended the job." }
                 @if !has_details { li { "Missing: the scopes, origins and blocks of " (when) "." } }

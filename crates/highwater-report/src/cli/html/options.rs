@@ -30,6 +30,9 @@ pub fn table(run: &Run) -> Markup {
         .chain(&answer.options);
     let content = html! {
         (listing::table(columns, outcomes.map(|it| (None, cells(it, &answer)))))
+        @if answer.asked.fits == Some(false) && answer.fix.is_none() {
+            p.note { "No set of these changes would make the job fit." }
+        }
         @if let Some(why) = &answer.no_largest_batch {
             p.note { "The largest batch is unknown: " (prose(&plain(why))) "." }
         }
@@ -62,6 +65,6 @@ fn cells(outcome: &Outcome, answer: &Answer) -> [Markup; 5] {
         html! { (bytes(peak)) },
         bar(&[Segment::new("peak", "non-model", peak)], unchanged),
         html! { @if peak != unchanged { (change(i128::from(peak) - i128::from(unchanged))) } },
-        html! { @if let Some(batch) = outcome.largest_batch { (batch) } },
+        html! { @if let Some(batch) = outcome.largest_batch { @if batch > 0 { (batch) } @else { "none" } } },
     ]
 }

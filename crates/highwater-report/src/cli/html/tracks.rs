@@ -40,13 +40,8 @@ pub fn dividers(timeline: &Timeline) -> Markup {
     }
 }
 
-/// A line through a chart at the failure, or else at the peak.
-pub fn moment_line(timeline: &Timeline) -> Markup {
-    let mark = timeline.failure.or(timeline.peak);
-    html! { @if let Some(mark) = mark { path.peak-line d=(line(timeline, mark.t)) {} } }
-}
-
-fn line(timeline: &Timeline, t: u64) -> String {
+/// The path of a line through a chart.
+pub fn line(timeline: &Timeline, t: u64) -> String {
     format!("M{} 0V{SIZE}", x(timeline, t))
 }
 
