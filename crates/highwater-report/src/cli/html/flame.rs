@@ -4,7 +4,7 @@ use super::tile::Tile;
 use crate::draw::chart::SIZE;
 use crate::draw::page::figure;
 use highwater_analysis::summary::{ScopeRow, Tables};
-use highwater_analysis::words::text::{bytes, change, plain};
+use highwater_analysis::words::text::{bytes, change};
 use highwater_status::Phase;
 use maud::{Markup, html};
 use std::collections::HashMap;
@@ -111,9 +111,7 @@ impl Layout<'_> {
     }
 
     fn tile(&self, node: &Node, x: f64, width: f64) -> Markup {
-        let name = node
-            .row
-            .map_or(node.phase.to_string(), |row| plain(&row.scope));
+        let name = node.row.map_or(node.phase.to_string(), ScopeRow::name);
         let detail = node.growth.map_or(String::new(), |growth| {
             let is_widened = node.weight > growth as f64 * 1.5;
             bytes(growth) + if is_widened { " at once" } else { "" }

@@ -3,7 +3,7 @@
 use crate::draw::page::figure;
 use crate::draw::scopes::{gauge, gauge_keys};
 use highwater_analysis::summary::{ScopeRow, Tables};
-use highwater_analysis::words::text::{bytes, change, count, plain};
+use highwater_analysis::words::text::{bytes, change, count, layer, plain};
 use highwater_status::Phase;
 use maud::{Markup, html};
 use std::collections::HashMap;
@@ -112,9 +112,10 @@ impl<'a> Tree<'a> {
         let (outer, name) = path
             .strip_prefix(parent)
             .map_or(("", path), |rest| (parent, rest));
+        let class = node.rows[0].class.as_deref();
         let is_marked = node.rows.iter().any(|row| self.tables.is_marked(row));
         let label = html! {
-            code.marked[is_marked] { span.muted { (plain(outer)) } (plain(name)) }
+            code.marked[is_marked] { span.muted { (plain(outer)) } (layer(name, class)) }
             @if node.rows.iter().any(|row| row.is_open_scope()) { " " span.chip.bad { "open" } }
             @if node.rows.iter().any(|row| row.estimate) { " " small { "estimate" } }
         };
