@@ -5,6 +5,7 @@
 
 mod answer;
 mod curve;
+mod gaps;
 mod prediction;
 mod search;
 mod trial;

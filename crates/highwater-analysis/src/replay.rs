@@ -3,7 +3,7 @@
 //! Each trace becomes the [`Lives`] of its blocks. A change edits those lives, and the batch size
 //! then scales them. The run's peak is that of the highest trace.
 
-mod allocator;
+pub(crate) mod allocator;
 mod batch;
 mod checkpoint;
 mod lives;
@@ -11,6 +11,7 @@ mod optimizer;
 mod precision;
 mod repeated;
 mod shards;
+mod sizes;
 mod unfinished;
 
 pub use lives::{Life, Lives, NEVER, Span, Time};
@@ -128,7 +129,7 @@ impl<'a> Replay<'a> {
         if stretches.iter().all(|it| it.step.is_none()) {
             return Err(Unknown::NoStep);
         }
-        let batch = batch::tell_growth(&mut stretches, &measured.facts);
+        let batch = batch::tell_growth(&mut stretches, measured);
         let mut replay = Self {
             evidence,
             device,
@@ -232,7 +233,8 @@ impl<'a> Replay<'a> {
         }
         let stretches = stretches.into_iter().map(|mut lives| {
             if lives.is_unfinished {
-                unfinished::add_rest_of_pass(&mut lives, self.evidence, self.facts());
+                let is_candle = self.framework() == Framework::Candle;
+                unfinished::add_rest_of_pass(&mut lives, self.evidence, self.facts(), is_candle);
             }
             let curve = lives.curve();
             (lives, curve)

@@ -34,6 +34,7 @@
 mod booking;
 mod device;
 mod error;
+mod facts;
 #[cfg_attr(not(feature = "cubecl"), path = "gpu/absent.rs")]
 mod gpu;
 mod graph;
@@ -56,6 +57,7 @@ mod watch;
 mod weights;
 
 pub use error::StepError;
+pub use highwater::adapter::batch_size;
 pub use highwater::{self, count_allocations, is_out_of_memory};
 pub use names::name;
 pub use tracked::{Tracked, track};

@@ -13,7 +13,7 @@ use crate::timeline::{Level, Timeline, Trained};
 use crate::watch::{Reach, Watch};
 use burn::backend::DispatchTensor;
 use burn::backend::autodiff::grads::Gradients;
-use highwater::adapter::{Framework, Observation, set_framework, uncounted};
+use highwater::adapter::{Framework, Observation, note_likely_batch, set_framework, uncounted};
 use highwater::{Guard, Kind, Phase};
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -163,6 +163,9 @@ impl Session {
             backward_passes: 0,
             has_layers: false,
         };
+        if session.is_step() {
+            note_likely_batch(None);
+        }
         session.go_forward();
         session
     }

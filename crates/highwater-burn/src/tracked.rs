@@ -1,6 +1,7 @@
 //! The wrapper around a model.
 
 use crate::device::Memory;
+use crate::facts;
 use crate::ledger::Ledger;
 use crate::names::name_workspaces;
 use crate::prefix::Prefix;
@@ -36,6 +37,7 @@ thread_local! {
 /// name, as `Critic.head` does.
 pub fn track<M: Module>(model: M) -> Tracked<M> {
     name_workspaces();
+    facts::note_model(&model);
     let tracked = Tracked {
         tagged: OnceLock::new(),
         devices: model.devices().into(),

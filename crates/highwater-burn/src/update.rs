@@ -1,6 +1,7 @@
 //! An optimizer's update: its phase, and what it changes in the ledger.
 
 use crate::device::Memory;
+use crate::facts;
 use crate::ledger::Ledger;
 use crate::optimizer_state::Rehearsal;
 use crate::primitive::Extent;
@@ -11,12 +12,10 @@ use burn::backend::DispatchTensor;
 use burn::module::{Module, ModuleVisitor, Param, ParamId};
 use burn::optim::{GradientsParams, ModuleOptimizer};
 use burn::tensor::Tensor;
-use highwater::adapter::{describe_tensor, note_gradient, uncounted};
+use highwater::adapter::{is_described, note_gradient, uncounted};
 use highwater::{DeviceId, Phase};
 use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
-const LARGE_BYTES: u64 = 1 << 20;
 
 /// An update that is under way, in this thread's session.
 pub(crate) struct Update<'a> {
@@ -102,6 +101,7 @@ fn survey(
 ) -> Vec<(DeviceId, ParamId, Extent)> {
     let mut survey = Survey {
         gradients,
+        is_described: is_described(),
         found: Vec::new(),
     };
     weights::walk(model, &mut survey);
@@ -112,6 +112,12 @@ fn survey(
             rehearsal.0.finish()
         };
         let sizes = catch_unwind(AssertUnwindSafe(rehearse)).ok().flatten();
+        let weight_bytes = survey.found.iter().map(|(_, _, it)| it.bytes).sum();
+        facts::note_optimizer(
+            model,
+            weight_bytes,
+            sizes.as_ref().map(|it| it.values().sum()),
+        );
         state_sizes.extend(sizes.unwrap_or_else(|| {
             highwater::warn(
                 "optimizer_state",
@@ -130,6 +136,7 @@ fn gradient_of<const D: usize>(gradients: &[&GradientsParams], id: ParamId) -> O
 
 struct Survey<'a> {
     gradients: &'a [&'a GradientsParams],
+    is_described: bool,
     found: Vec<(DeviceId, ParamId, Extent)>,
 }
 
@@ -140,13 +147,10 @@ impl EachWeight for Survey<'_> {
         };
         let gradient = gradient_of::<D>(self.gradients, weight.id);
         if weight.is_initialized() && weight.is_require_grad() {
-            let bytes = Extent::of(&weight.base().into_dispatch()).bytes;
-            note_gradient(device, &place.path(), bytes, gradient.is_some());
-            // The update's temporaries have the weight's shape.
-            if bytes >= LARGE_BYTES {
-                describe_tensor(bytes, || {
-                    format!("{} {:?}", weight.dtype().name(), weight.dims())
-                });
+            let extent = Extent::of(&weight.base().into_dispatch());
+            note_gradient(device, &place.path(), extent.bytes, gradient.is_some());
+            if self.is_described {
+                facts::describe(device, weight, extent);
             }
         }
         let extent = gradient.map(|gradient| Extent::of(&gradient.into_dispatch()));

@@ -1,6 +1,7 @@
 //! The calls of a training loop.
 
 use crate::error::StepError;
+use crate::facts;
 use crate::session::{self, Purpose, Running, Session};
 use crate::ticks;
 use crate::tracked::{Tracked, devices_in_use};
@@ -9,7 +10,8 @@ use burn::module::Module;
 use burn::optim::lr_scheduler::module_lr_scheduler::ModuleLearningRate;
 use burn::optim::{GradientsParams, ModuleOptimizer};
 use burn::tensor::{Gradients, Tensor};
-use highwater::adapter::uncounted;
+use highwater::adapter::facts::Call;
+use highwater::adapter::{note_call, uncounted};
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
@@ -103,7 +105,13 @@ impl fmt::Debug for Step {
 /// let batch = Tensor::<2>::ones([4, 8], &device.inner());
 /// assert_eq!(hw::evaluate(|| model.forward(batch)).dims(), [4, 2]);
 /// ```
+#[track_caller]
 pub fn evaluate<T>(work: impl FnOnce() -> T) -> T {
+    note_call(Call::Evaluate, Location::caller());
+    as_evaluation(work)
+}
+
+pub(crate) fn as_evaluation<T>(work: impl FnOnce() -> T) -> T {
     within(session::begin(Purpose::Evaluation, devices_in_use), work)
 }
 
@@ -157,7 +165,10 @@ impl Drop for Leaving {
 
 /// Use this in place of `loss.backward()`. It is the backward phase, goes through the layers in
 /// reverse, and counts the gradients of tracked weights. See the [crate's example](crate).
+#[track_caller]
 pub fn backward<const D: usize>(loss: &Tensor<D>) -> Gradients {
+    note_call(Call::Backward, Location::caller());
+    facts::note_backward(loss);
     as_phase(|| {
         let is_followed = session::with(|it| it.begin_backward(|| loss.clone().into_dispatch()));
         let gradients = match is_followed {
@@ -172,12 +183,14 @@ pub fn backward<const D: usize>(loss: &Tensor<D>) -> Gradients {
 /// Use this in place of `optimizer.step(rate, model, gradients)`. It is the optimizer's phase, and
 /// counts the optimizer's state. See the [crate's example](crate).
 #[must_use = "this is the updated model"]
+#[track_caller]
 pub fn optimize<M: Module>(
     optimizer: &mut ModuleOptimizer,
     rate: impl Into<ModuleLearningRate>,
     model: Tracked<M>,
     gradients: GradientsParams,
 ) -> Tracked<M> {
+    note_call(Call::Update, Location::caller());
     let ledger = Arc::clone(&model.ledger);
     as_phase(|| {
         model.with(|model| {

@@ -9,7 +9,7 @@ use crate::tape::{self, Hold};
 use crate::{frozen, link, shapes};
 use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor, TensorId};
-use highwater::adapter::{Framework, set_framework, uncounted};
+use highwater::adapter::{Framework, note_checkpointing, set_framework, uncounted};
 use highwater::{Kind, Phase};
 use std::borrow::Borrow;
 
@@ -35,6 +35,7 @@ pub(crate) fn run<L: Borrow<Tensor>, T>(
         return finish(loss, computed);
     }
     set_framework(Framework::Candle);
+    note_checkpointing(false);
     let may_infer_layers = tape::is_in_step()
         && !driver::is_installed()
         && matches!(highwater::current_phase(), None | Some(Phase::Forward));
@@ -67,7 +68,7 @@ fn run_driven(loss: &Tensor, plan: &Plan<'_>) -> Result<Computed> {
 fn plan(loss: &Tensor, may_infer_layers: bool) -> Plan<'_> {
     let mut nodes = loss.sorted_nodes();
     nodes.reverse();
-    shapes::describe_largest(&nodes);
+    shapes::describe_graph(&nodes, weight_test());
     span_model::learn_from_graph(&nodes);
     let plan = tape::with(|tape| Plan::new(&nodes, tape::owners(tape), weight_test()));
     let owner = plan.only_owner_of_weights().filter(|_| may_infer_layers);

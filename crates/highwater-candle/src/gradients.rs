@@ -7,9 +7,11 @@ use crate::ledger::Lines;
 use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor, TensorId};
 use highwater::Kind;
-use highwater::adapter::uncounted;
+use highwater::adapter::facts::Call;
+use highwater::adapter::{note_call, uncounted};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::panic::Location;
 
 /// Runs `loss.backward()` as the backward phase. Every [`scope`](crate::scope) is measured, and the
 /// variables' gradients count as model data.
@@ -33,7 +35,9 @@ use std::ops::{Deref, DerefMut};
 ///
 /// It returns the errors of [`Tensor::backward`], and reports them with the scope that was going
 /// backward.
+#[track_caller]
 pub fn backward(loss: &Tensor) -> Result<Gradients> {
+    note_call(Call::Backward, Location::caller());
     backward::run(loss, |_, computed| Ok(Gradients::all(computed)))
 }
 
@@ -61,7 +65,9 @@ pub fn backward(loss: &Tensor) -> Result<Gradients> {
 /// # Errors
 ///
 /// It returns the errors of [`backward`].
+#[track_caller]
 pub fn backward_and_free(loss: Tensor) -> Result<Gradients> {
+    note_call(Call::Backward, Location::caller());
     backward::run(loss, |loss, computed| {
         Ok(Gradients::of_variables(&loss, computed))
     })
@@ -127,7 +133,9 @@ impl Gradients {
     ///
     /// It returns the errors of `backward`. If an addition fails, as when memory runs out, the sum
     /// is incomplete.
+    #[track_caller]
     pub fn accumulate(&mut self, loss: &Tensor) -> Result<()> {
+        note_call(Call::Backward, Location::caller());
         backward::run(loss, |loss, computed| {
             self.add(Self::of_variables(loss, computed))
         })

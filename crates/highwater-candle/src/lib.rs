@@ -42,11 +42,14 @@
 mod allocation;
 mod backward;
 mod builders;
+mod checkpoint;
 mod counter;
 mod device;
 mod driver;
+mod facts;
 mod frozen;
 mod gradients;
+mod graft;
 mod layers;
 mod ledger;
 mod link;
@@ -66,7 +69,9 @@ mod unreached;
 mod weight_names;
 
 pub use builders::{detached, freeze, freeze_tensor, track_builder};
+pub use checkpoint::{checkpoint, checkpoint_many, dropout, keep_random};
 pub use gradients::{Gradients, backward, backward_and_free};
+pub use highwater::adapter::batch_size;
 pub use highwater::{self, count_allocations, is_out_of_memory};
 #[cfg(feature = "offload")]
 pub use highwater_chunk::Placement;

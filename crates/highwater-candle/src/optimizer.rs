@@ -1,16 +1,20 @@
 //! Counting memory that lies inside an optimizer or a model, where its tensors can't be reached.
 
 use crate::device::{bytes_by_device, device_id};
+use crate::facts::KnownOptimizer;
 use crate::gradients::backward_and_free;
 use crate::missing_gradients::MissingGradients;
 use crate::step::optimize;
 use candle_core::backprop::GradStore;
 use candle_core::{Device, Result, Tensor, Var};
 use candle_nn::{AdamW, Optimizer, SGD};
+use highwater::adapter::facts::Call;
+use highwater::adapter::note_call;
 use highwater::{DeviceId, Kind, ModelData, Phase};
 use std::any::TypeId;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::panic::Location;
 
 /// Makes an optimizer for all of `variables`, and counts its state as model data.
 ///
@@ -31,10 +35,12 @@ use std::ops::{Deref, DerefMut};
 /// # Errors
 ///
 /// It returns the errors of `make`.
+#[track_caller]
 pub fn optimizer_state<O: 'static>(
     variables: Vec<Var>,
     make: impl FnOnce(Vec<Var>) -> Result<O>,
 ) -> Result<Counted<O>> {
+    note_call(Call::NewOptimizer, Location::caller());
     let trained = || {
         let tensors = variables.iter().map(Var::as_tensor);
         tensors.filter(|tensor| tensor.dtype().is_float())
@@ -53,9 +59,11 @@ pub fn optimizer_state<O: 'static>(
     if copies.is_some() {
         missing.expect_updates();
     }
+    let known = KnownOptimizer::new::<O>(&variables, copies);
     let inner = count(&mut lines, element, Box::new(|| make(variables)))?;
     Ok(Counted {
         _lines: lines,
+        _known: Some(known),
         missing,
         inner,
     })
@@ -90,6 +98,7 @@ pub fn track_loaded<M>(device: &Device, load: impl FnOnce() -> Result<M>) -> Res
     let inner = count(&mut lines, size_of::<f32>(), Box::new(load))?;
     Ok(Counted {
         _lines: lines,
+        _known: None,
         missing: MissingGradients::new(&[]),
         inner,
     })
@@ -126,6 +135,7 @@ fn count<O>(
 pub struct Counted<O> {
     // The lines are dropped first, so that the ledger never claims more than is allocated.
     _lines: Vec<Line>,
+    _known: Option<KnownOptimizer>,
     missing: MissingGradients,
     inner: O,
 }
@@ -133,10 +143,12 @@ pub struct Counted<O> {
 impl<O: Optimizer + 'static> Optimizer for Counted<O> {
     type Config = O::Config;
 
+    #[track_caller]
     fn new(variables: Vec<Var>, config: O::Config) -> Result<Self> {
         optimizer_state(variables, |variables| O::new(variables, config))
     }
 
+    #[track_caller]
     fn step(&mut self, gradients: &GradStore) -> Result<()> {
         self.missing.update(gradients);
         match highwater::current_phase() {
@@ -153,6 +165,7 @@ impl<O: Optimizer + 'static> Optimizer for Counted<O> {
         self.inner.set_learning_rate(rate);
     }
 
+    #[track_caller]
     fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
         // Another optimizer may override this method to evaluate the loss again, as L-BFGS does.
         match copies_of_each_variable::<O>() {

@@ -1,6 +1,7 @@
 //! Scopes that are measured in both passes.
 
 use crate::driver::{self, Entered, Visit};
+use crate::shapes;
 use crate::tape::OpenCall;
 use candle_core::{Error, Module, ModuleT, Result, Tensor};
 use highwater::adapter::enter_scope_at;
@@ -80,6 +81,7 @@ fn run<T, E: From<Error> + Display + Debug>(
     }
     let mut open = OpenScope::new(name, &SourceLine(source));
     let result = open.hook(name).map_err(E::from).and_then(|()| f());
+    let result = result.inspect(shapes::describe_output);
     result.map_err(|error| open.fail(error, explain))
 }
 

@@ -1,10 +1,13 @@
 //! Steps and the phases around the backward pass.
 
 use crate::driver::{self, Begun};
+use crate::shapes;
 use crate::tape::{self, Hold};
-use highwater::adapter::{Framework, set_framework};
+use highwater::adapter::facts::Call;
+use highwater::adapter::{Framework, note_call, set_framework};
 use highwater::{Guard, Phase};
 use std::fmt::{self, Debug, Display};
+use std::panic::Location;
 
 /// Runs `f` as one training step. It is in the forward phase until it calls
 /// [`backward`](crate::backward), and again from the next [`scope`](crate::scope).
@@ -120,6 +123,7 @@ impl Running {
         let _hold = Hold::Step.begin();
         let begun = Begun::new(|driver| driver.begin_step())?;
         highwater::imply_phase(Phase::Forward);
+        shapes::begin_step();
         Ok(Self {
             before: tape::counts(),
             begun,
@@ -128,6 +132,7 @@ impl Running {
     }
 
     fn end(self) -> candle_core::Result<()> {
+        shapes::end_step();
         let (before, after) = (self.before, tape::counts());
         if after.calls > before.calls && after.backward_passes == before.backward_passes {
             highwater::warn(
@@ -148,6 +153,7 @@ impl Running {
 /// # Errors
 ///
 /// It returns the errors of `f`. For another type of error, use [`try_optimize`].
+#[track_caller]
 pub fn optimize<T>(f: impl FnOnce() -> candle_core::Result<T>) -> candle_core::Result<T> {
     try_optimize(f)
 }
@@ -157,10 +163,12 @@ pub fn optimize<T>(f: impl FnOnce() -> candle_core::Result<T>) -> candle_core::R
 /// # Errors
 ///
 /// It returns the errors of `f`.
+#[track_caller]
 pub fn try_optimize<T, E>(f: impl FnOnce() -> Result<T, E>) -> Result<T, E>
 where
     E: From<candle_core::Error> + Display + Debug,
 {
+    note_call(Call::Update, Location::caller());
     highwater::phase(Phase::Optimizer, || {
         driver::tell(|driver| driver.begin_optimizer())?;
         f()
@@ -185,8 +193,10 @@ where
 /// # Errors
 ///
 /// It returns the errors of `f`.
+#[track_caller]
 pub fn evaluate<T, E: Display + Debug>(f: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     set_framework(Framework::Candle);
+    note_call(Call::Evaluate, Location::caller());
     highwater::phase(Phase::Eval, f).inspect_err(|error| {
         // The error's type is the caller's, so the cure can't be added to it.
         if let Some(cure) = driver::cure_outside_scopes(error) {

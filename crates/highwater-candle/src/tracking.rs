@@ -3,7 +3,7 @@
 use crate::allocation::{Allocation, Place};
 use crate::parameters::{Parameter, Parameters};
 use crate::weight_names;
-use highwater::adapter::{Framework, set_framework, uncounted};
+use highwater::adapter::{Framework, note_weight, set_framework, uncounted};
 use highwater::{DeviceId, Kind, ModelData};
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -71,6 +71,7 @@ pub(crate) fn track_one(weight: Parameter<'_>) {
         if weight_names::is_buffer(name) {
             return;
         }
+        note_weight(name, tensor.dims(), Some(tensor.dtype().as_str()));
     }
     let Some(allocation) = allocation_of(weight) else {
         return;

@@ -6,6 +6,7 @@ use crate::Config;
 use candle_core::{D, DType, Device, Module, Result, Tensor};
 use candle_nn::{Embedding, Init, Linear, VarBuilder, init, ops};
 use highwater_candle as hw;
+use std::sync::Arc;
 
 /// As wide as GPT-2's normal distribution, whose deviation is 0.02.
 const SMALL: Init = Init::Uniform {
@@ -20,9 +21,10 @@ const SMALL: Init = Init::Uniform {
 pub struct Gpt {
     tokens: Embedding,
     positions: Tensor,
-    blocks: Vec<Block>,
+    blocks: Vec<Arc<Block>>,
     norm: Norm,
     head: Linear,
+    is_checkpointed: bool,
 }
 
 impl Gpt {
@@ -37,11 +39,20 @@ impl Gpt {
             tokens: Embedding::new(tokens.clone(), config.width),
             positions: table("embed.positions.weight", config.positions)?,
             blocks: (0..config.layers)
-                .map(|index| Block::new(format!("blocks.{index}"), config, &vb))
+                .map(|index| Block::new(format!("blocks.{index}"), config, &vb).map(Arc::new))
                 .collect::<Result<_>>()?,
             norm: Norm::new(config.width, vb.pp("norm"))?,
             head: Linear::new(tokens, None),
+            is_checkpointed: false,
         })
+    }
+
+    /// Makes each block keep only its output, and run again in the backward pass.
+    pub fn with_checkpointing(self, is_checkpointed: bool) -> Self {
+        Self {
+            is_checkpointed,
+            ..self
+        }
     }
 
     /// From tokens of shape (batch, context) to logits of shape (batch, context, vocabulary).
@@ -53,7 +64,13 @@ impl Gpt {
         })?;
         let mask = causal_mask(context, x.dtype(), x.device())?;
         for block in &self.blocks {
-            x = hw::scope(&block.name, || block.forward(&x, &mask))?;
+            x = hw::scope(&block.name, || match self.is_checkpointed {
+                true => {
+                    let (block, mask) = (Arc::clone(block), mask.clone());
+                    hw::checkpoint(&x, move |x| block.forward(x, &mask))
+                }
+                false => block.forward(&x, &mask),
+            })?;
         }
         let x = hw::scope("norm", || self.norm.forward(&x))?;
         hw::scope("head", || self.head.forward(&x))

@@ -20,9 +20,9 @@
 //! | enter a layer's scope without handling its name | [`enter_child`] |
 //! | measure a model's `tracing` spans under names of your choice | `hooked_layer`, with the `layer` feature |
 //! | have cures use the framework's words | [`set_framework`] |
-//! | tell what the loop already does | [`update_facts`] |
 //! | name the variables that keep memory alive | [`suspect_memory`], [`report_holder`] |
 //! | show the class of a numbered layer | [`name_class`] |
+//! | tell what the loop already does | [`update_facts`], [`note_call`], [`note_weight`] |
 //! | report weights that get no gradient | [`note_gradient`] |
 //! | tell what blocks hold, and which grow with the batch | [`is_described`], [`Description`], [`note_batch`] |
 //! | give a large block its shape and dtype | [`describe_tensor`] |
@@ -36,6 +36,7 @@
 mod described;
 mod framework;
 mod holders;
+mod rust_facts;
 mod tape;
 
 use crate::source::workspaces;
@@ -59,6 +60,9 @@ pub use highwater_status::holder;
 pub use highwater_status::measurements::Framework;
 pub use highwater_status::other_memory::{AUTOGRAD_GRAPH, GRAPH_POOLS};
 pub use holders::{report_holder, suspect_memory, update_holders};
+pub use rust_facts::{
+    batch_size, note_call, note_checkpointing, note_likely_batch, note_trained_batch, note_weight,
+};
 pub use tape::{CallId, Tape};
 
 /// Has `listener` called with each warning that goes to a `tracing` subscriber, and so not to

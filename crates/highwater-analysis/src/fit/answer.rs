@@ -1,5 +1,6 @@
 //! What a search has found, with each assumption that it rests on.
 
+use super::gaps::Gaps;
 use super::prediction::Prediction;
 use super::search::Search;
 use crate::words::text::bytes;
@@ -71,7 +72,10 @@ impl Search {
             return Err(NoAnswer::NoGrowth(last.size));
         }
         let prediction = Prediction::new(&self.trials);
-        let by_curve = self.largest_within(&prediction, limit);
+        let modelled = room
+            .cache_bytes()
+            .and_then(|it| self.largest_with_gaps(&prediction, it));
+        let by_curve = modelled.unwrap_or_else(|| self.largest_within(&prediction, limit));
         let largest = match (room.is_own, self.too_large) {
             (true, None) => by_curve.max(last.size),
             (true, Some(_)) => last.size,
@@ -81,10 +85,11 @@ impl Search {
         };
         let (peak_bytes, phase) = prediction.highest(largest.max(unit));
 
+        let limit = modelled.and(room.cache_bytes()).unwrap_or(limit);
         let mut assumptions = vec![
             room.sentence(),
             format!(
-                "The peak may be {}. The rest is left for the allocator's gaps, and for errors.",
+                "At most {} is used, which leaves a margin for the allocator and for errors.",
                 bytes(limit)
             ),
         ];
@@ -113,6 +118,20 @@ impl Search {
             runs: runs.collect(),
             assumptions,
         })
+    }
+
+    /// The largest size that PyTorch's allocator would serve from `room` bytes, if its model can tell.
+    fn largest_with_gaps(&self, prediction: &Prediction, room: u64) -> Option<u64> {
+        let [.., smaller, larger] = &self.trials[..] else {
+            return None;
+        };
+        let (gaps, unit) = (Gaps::of(smaller, larger)?, self.bounds.unit);
+        let mut units = self.largest_within(prediction, room) / unit;
+        // The gaps vary from one size to the next, so no bisection would do.
+        while units > 0 && !gaps.serves(prediction, units * unit, room)? {
+            units -= units.div_ceil(64);
+        }
+        Some(units * unit)
     }
 
     fn growth(&self, prediction: &Prediction, largest: u64, last: u64) -> String {

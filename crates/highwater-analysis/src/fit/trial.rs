@@ -1,6 +1,7 @@
 //! What one run at one size has shown: the memory at each point of its step.
 
 use crate::plan::Room;
+use crate::replay::Lives;
 use highwater_status::evidence::{Boundary, DeviceEvidence, Event, Evidence, Trace, TraceKind};
 use highwater_status::recording::Region;
 use highwater_status::{DeviceId, Phase, Status};
@@ -18,6 +19,8 @@ pub struct Trial {
     pub(super) intervals: BTreeMap<(Place, End), Interval>,
     /// The peak of each phase in all steps but the first, and outside steps.
     pub(super) phases: BTreeMap<(Place, Phase), u64>,
+    /// The usual step of the first device.
+    pub(super) step: Option<Lives>,
     /// Whether some steps have peaked higher than others.
     pub(super) steps_differ: bool,
 }
@@ -91,6 +94,7 @@ impl Trial {
                 trial.add_phases(place, device);
                 if let Some(trace) = device.trace(TraceKind::Typical) {
                     trial.add_step(place, evidence, trace);
+                    trial.step.get_or_insert_with(|| Lives::of(evidence, trace));
                 }
             }
         }

@@ -4,6 +4,7 @@ use super::Plan;
 use crate::replay::{Change, Unknown};
 use crate::words::changes::{assumption, describe, flag};
 use crate::words::text::percent;
+use highwater_status::measurements::Framework;
 use highwater_status::{DeviceId, Phase};
 use serde::Serialize;
 
@@ -95,7 +96,13 @@ impl Plan<'_> {
     }
 
     fn why_no_largest_batch(&self) -> Option<String> {
+        let framework = self.device.measurements.framework;
+        let is_told_by_hand = matches!(framework, Framework::Candle | Framework::Burn);
         match (self.replay.batch(), self.room) {
+            (Err(unknown @ Unknown::NoBatch), _) if is_told_by_hand => Some(format!(
+                "{}. Or tell it with `hw::batch_size`",
+                unknown.with_way_out()
+            )),
             (Err(unknown), _) => Some(unknown.with_way_out()),
             (_, None) => Some("the device's capacity is unknown. Name one with --capacity".into()),
             _ => None,
@@ -131,6 +138,16 @@ impl Plan<'_> {
                 true,
                 "The batch is that of one pass on one rank. No later batch has longer samples than \
                  the worst one so far.",
+            );
+            add_if(
+                measured.framework == Framework::Candle,
+                "Unless the program calls `hw::batch_size`, its batch size is the first dimension of \
+                 its activations.",
+            );
+            add_if(
+                measured.framework == Framework::Burn,
+                "The forward pass's blocks, and all others that don't have a weight's size, grow in \
+                 a straight line with the batch. `highwater-report fit` can check that.",
             );
             add_if(
                 measured.phases.contains_key(&Phase::Eval)

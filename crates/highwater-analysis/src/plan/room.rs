@@ -67,7 +67,7 @@ impl Room {
     }
 
     /// What the model of PyTorch's caching allocator may use, if that allocator serves the device.
-    pub(super) fn cache_bytes(&self) -> Option<u64> {
+    pub(crate) fn cache_bytes(&self) -> Option<u64> {
         (self.is_on_gpu && self.is_libtorch).then(|| self.less(SLACK))
     }
 

@@ -15,7 +15,7 @@ const SMALL: u64 = MIB;
 const STEPS: usize = 4;
 
 /// Whether `room` bytes serve several steps like `lives`, at `factor` times its batch.
-pub(super) fn serves(lives: &Lives, factor: f64, room: u64) -> bool {
+pub(crate) fn serves(lives: &Lives, factor: f64, room: u64) -> bool {
     let size = |life: &Life| (life.bytes * factor.powi(life.exponent() as i32)) as u64;
     // A life that the replay has made up stands for many blocks.
     let is_large = |life: &Life| life.block.is_some() && size(life) > SMALL;

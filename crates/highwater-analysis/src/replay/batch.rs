@@ -1,9 +1,9 @@
 //! Tells for every block whether it grows with the batch, from the steps that the adapter described.
 
-use super::Unknown;
 use super::lives::{Life, Lives, peak_of};
+use super::{Unknown, sizes};
 use highwater_status::evidence::Block;
-use highwater_status::facts::Facts;
+use highwater_status::measurements::{Framework, Measurements};
 use highwater_status::{Kind, Origin, Phase};
 use std::collections::{HashMap, HashSet};
 
@@ -72,7 +72,10 @@ impl Model {
 }
 
 /// Fills in the lives' powers, and returns the batch size that they stand for.
-pub(super) fn tell_growth(stretches: &mut [Lives], facts: &Facts) -> Result<u64, Unknown> {
+pub(super) fn tell_growth(
+    stretches: &mut [Lives],
+    measured: &Measurements,
+) -> Result<u64, Unknown> {
     let told = |lives: &Lives| {
         let is_told = |life: &&Life| life.born > 0 && life.block.is_some() && life.power.is_some();
         lives.lives.iter().filter(is_told).count()
@@ -87,12 +90,15 @@ pub(super) fn tell_growth(stretches: &mut [Lives], facts: &Facts) -> Result<u64,
 
     for lives in stretches.iter_mut() {
         model.tell(lives);
+        if matches!(measured.framework, Framework::Candle | Framework::Burn) {
+            sizes::tell(lives, lives.batch.or(batch).unwrap_or(1));
+        }
         fix_what_training_passes_leave_alone(lives);
     }
     find_the_rest_of_failed_steps(stretches);
 
     let peak = |is_counted: fn(&Life) -> bool| peak_of(stretches, is_counted) as f64;
-    if facts.is_compiled {
+    if measured.facts.is_compiled {
         return Err(Unknown::Compiled);
     }
     let batch = batch.ok_or(Unknown::NoBatch)?;

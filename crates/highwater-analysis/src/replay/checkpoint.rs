@@ -147,6 +147,9 @@ pub(super) fn apply(lives: &mut Lives, layers: &HashSet<u32>, is_graph_whole: bo
             made_between[next] = Some(index);
         }
     }
+    if is_graph_whole {
+        run_backward_apart(lives, &calls, &outputs);
+    }
     let mut input = None::<usize>;
     let mut dropped_caches = HashSet::new();
     for (((call, made), output), between) in calls.iter().zip(&made).zip(outputs).zip(made_between)
@@ -195,6 +198,37 @@ pub(super) fn apply(lives: &mut Lives, layers: &HashSet<u32>, is_graph_whole: bo
             && it.grows()
             && dropped_caches.contains(&it.scope))
     });
+}
+
+/// candle's `checkpoint` gives a layer a backward pass of its own. That pass copies the input and the
+/// output's gradient, and its end frees the gradients of masks and frozen weights.
+fn run_backward_apart(lives: &mut Lives, calls: &[Call], outputs: &[Option<usize>]) {
+    let visits = calls.iter().zip(outputs);
+    let mut visits: Vec<_> = visits
+        .filter_map(|(call, &output)| Some((call.backward?, output)))
+        .collect();
+    visits.sort_by_key(|(visit, _)| visit.start);
+    let phases: Vec<Time> = lives.phases(Phase::Backward).map(|it| it.end).collect();
+    let last_before = |time: Time| visits[..visits.partition_point(|it| it.0.start < time)].last();
+    for life in lives.lives.iter_mut().filter(|it| it.kind.is_none()) {
+        let own = last_before(life.born).filter(|it| life.born < it.0.end);
+        let phase_end = phases.get(phases.partition_point(|&end| end < life.born));
+        // The gradient that goes on to the layer before is freed before the last layer is done.
+        if let Some((own, last)) = own.zip(last_before(phase_end.copied().unwrap_or(NEVER)))
+            && life.freed > last.0.end
+        {
+            life.freed = own.0.end;
+        }
+    }
+    for (visit, output) in visits {
+        let copy = |output: usize| Life {
+            born: visit.start,
+            freed: visit.end,
+            ..lives.lives[output]
+        };
+        let copies = output.map(copy).map(|it| [it; 2]);
+        lives.lives.extend(copies.into_iter().flatten());
+    }
 }
 
 /// The layer runs again between the start of its backward pass and the next event.

@@ -126,7 +126,7 @@ impl Life {
 }
 
 impl Lives {
-    pub(super) fn of(evidence: &Evidence, trace: &Trace) -> Self {
+    pub(crate) fn of(evidence: &Evidence, trace: &Trace) -> Self {
         let refusal = (trace.events.len() as Time + 1) * TICK;
         let end = refusal + TICK;
         let life = |block| Life::of(evidence, block, 0);
@@ -199,6 +199,11 @@ impl Lives {
     /// The most bytes that the lives which `is_counted` picks have at once.
     pub fn peak_of(&self, is_counted: impl Fn(&Life) -> bool) -> u64 {
         self.curve_of(is_counted).peak(1.0)
+    }
+
+    /// The peak at `factor` times the batch.
+    pub(crate) fn peak_times(&self, factor: f64) -> u64 {
+        self.curve().peak(factor)
     }
 
     /// The bytes of the lives that `is_counted` picks, whenever they live.

@@ -44,9 +44,11 @@ pub(super) fn apply(lives: &mut Lives, change: OptimizerChange, is_in_place: boo
             }
         }
         OptimizerChange::Sgd => {
+            // burn's state isn't marked. It is what the update before has left.
+            let is_left = |it: &Life| it.phase == Phase::Optimizer && it.kind.is_none();
             lives
                 .lives
-                .retain(|life| life.kind != Some(Kind::Optimizer));
+                .retain(|life| life.kind != Some(Kind::Optimizer) && !is_left(life));
             // Otherwise a weight's update makes its scaled gradient, and then the difference.
             let gradients = lives
                 .lives

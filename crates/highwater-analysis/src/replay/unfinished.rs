@@ -9,6 +9,10 @@ use std::collections::HashSet;
 
 /// A loss and its backward pass hold up to so many blocks of the size of the model's output.
 const COPIES_OF_LARGEST: f64 = 4.0;
+/// candle fuses nothing, and its gradients keep their terms alive. So a loss holds more copies, and
+/// the backward pass of a layer holds up to so many of that layer's largest block.
+const COPIES_IN_CANDLES_LOSS: f64 = 12.0;
+const COPIES_IN_CANDLES_LAYER: f64 = 26.0;
 /// A convolutional net's first layers keep most, so what it keeps grows with this power of its depth.
 const DEPTH_POWER_OF_IMAGES: f64 = 0.7;
 
@@ -33,14 +37,16 @@ pub(super) fn add_model_data(lives: &mut Lives, facts: &Facts, is_libtorch: bool
         state += bytes * copies as f64;
         temporaries = temporaries.max(match optimizer.update {
             Some(Update::Fused) => 0.0,
-            _ if !is_libtorch => 10.0 * largest,
+            _ if !is_libtorch => 14.0 * largest,
             _ if copies < 2 => 0.0,
             Some(Update::Single) => 2.0 * largest,
             _ => bytes,
         });
     }
     if facts.optimizers.is_empty() && !is_libtorch {
+        // burn tells of its optimizer only at the first update.
         trained = sum(Kind::Parameters);
+        state = 2.0 * trained;
     }
     let missing = |kind, bytes: f64| Life {
         kind: Some(kind),
@@ -69,7 +75,12 @@ pub(super) fn add_model_data(lives: &mut Lives, facts: &Facts, is_libtorch: bool
 }
 
 /// Adds the layers that didn't run, the loss, and the temporaries of the backward pass.
-pub(super) fn add_rest_of_pass(lives: &mut Lives, evidence: &Evidence, facts: &Facts) {
+pub(super) fn add_rest_of_pass(
+    lives: &mut Lives,
+    evidence: &Evidence,
+    facts: &Facts,
+    is_candle: bool,
+) {
     if lives.phases(Phase::Optimizer).next().is_some() {
         return;
     }
@@ -104,6 +115,14 @@ pub(super) fn add_rest_of_pass(lives: &mut Lives, evidence: &Evidence, facts: &F
         });
         largest = largest.max(rows * facts.outputs.unwrap_or(0) as f64 * 4.0);
     }
+    let in_layers = activations()
+        .filter(|it| it.born < layers_end)
+        .map(|it| it.bytes);
+    let temporaries = match is_candle {
+        true => (in_layers.map(|it| it * COPIES_IN_CANDLES_LAYER))
+            .fold(largest * COPIES_IN_CANDLES_LOSS, f64::max),
+        false => largest * COPIES_OF_LARGEST,
+    };
     // Those that the loss has made so far are among the copies.
     for life in &mut lives.lives {
         if is_activation(life) && life.born > layers_end && life.bytes >= largest / 2.0 {
@@ -116,9 +135,7 @@ pub(super) fn add_rest_of_pass(lives: &mut Lives, evidence: &Evidence, facts: &F
         phase: Phase::Forward,
         ..Life::new(bytes, now, freed)
     };
-    lives
-        .lives
-        .extend([rest, COPIES_OF_LARGEST * largest].map(activation));
+    lives.lives.extend([rest, temporaries].map(activation));
 }
 
 /// The share of the model's numbered layers that have run, and when the last of them ended. A layer

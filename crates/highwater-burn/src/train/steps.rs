@@ -5,7 +5,7 @@ use super::warnings;
 use crate::session::{self, Purpose, Running, Session};
 use crate::tracked::{Tracked, memories};
 use crate::update::Update;
-use crate::verbs::{as_phase, evaluate};
+use crate::verbs::{as_evaluation, as_phase};
 use burn::module::Module;
 use burn::optim::lr_scheduler::module_lr_scheduler::ModuleLearningRate;
 use burn::optim::{GradientsParams, ModuleOptimizer, MultiGradientsParams};
@@ -123,6 +123,6 @@ impl<M: Module + InferenceStep> InferenceStep for Tracked<M> {
     fn step(&self, item: M::Input) -> M::Output {
         end_updated_step();
         self.announce();
-        evaluate(|| InferenceStep::step(&**self, item))
+        as_evaluation(|| InferenceStep::step(&**self, item))
     }
 }

@@ -2,6 +2,7 @@
 
 mod absent_weights_are_errors;
 mod backward_is_attributed;
+mod checkpointing_is_alike;
 mod checkpoints_resume;
 mod cures_save_memory;
 mod dry_run_predicts;

@@ -14,7 +14,7 @@ pub fn print(job: &Job) -> Result<()> {
         .dtype(DType::F32)
         .uses(head, embedding);
     let fit = dry_run.fit(
-        |vb| Gpt::new(&job.config, vb),
+        |vb| job.model(vb),
         |size| {
             job.held_out(size)
                 .map(|batch| vec![batch.inputs, batch.targets])

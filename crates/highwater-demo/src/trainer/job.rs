@@ -5,7 +5,7 @@ use crate::interrupt::Interrupt;
 use crate::options::{Model, Options};
 use crate::progress::{Progress, say};
 use candle_core::{Device, IndexOp, Result, Tensor};
-use candle_nn::ParamsAdamW;
+use candle_nn::{ParamsAdamW, VarBuilder};
 use fastrand::Rng;
 use highwater_demo::{Batch, Config, Gpt, Text};
 use std::time::{Duration, Instant};
@@ -21,6 +21,7 @@ pub struct Job {
     pub seed: u64,
     pub batch: usize,
     context: usize,
+    is_checkpointed: bool,
     learning_rate: f64,
     text: Text,
     end: End,
@@ -53,6 +54,7 @@ impl Job {
             seed: options.seed,
             batch: options.batch.into(),
             context: options.context(),
+            is_checkpointed: options.checkpoint,
             learning_rate: match options.model {
                 Model::Tiny => 2e-3,
                 Model::Gpt2 => 2e-4,
@@ -72,6 +74,10 @@ impl Job {
             if job.device.is_cpu() { "CPU" } else { "GPU" },
         );
         Ok(job)
+    }
+
+    pub fn model(&self, vb: VarBuilder) -> Result<Gpt> {
+        Ok(Gpt::new(&self.config, vb)?.with_checkpointing(self.is_checkpointed))
     }
 
     pub fn adamw(&self) -> ParamsAdamW {

@@ -14,7 +14,7 @@ pub fn train(job: &mut Job, placement: Placement) -> Result<()> {
         .adamw(job.adamw())
         .weights(weights::seeded(job.seed, &Device::Cpu))
         .uses(head, embedding)
-        .build(|vb| Gpt::new(&job.config, vb))?;
+        .build(|vb| job.model(vb))?;
 
     run_steps(job, &model, |gradients| optimizer.step(gradients))
 }

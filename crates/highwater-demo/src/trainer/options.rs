@@ -33,6 +33,10 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     context: Option<u16>,
 
+    /// Keep only each block's output, and run the block again in the backward pass
+    #[arg(long)]
+    pub checkpoint: bool,
+
     /// Decides the first weights and the order of batches
     #[arg(long, value_name = "N", default_value = "0")]
     pub seed: u64,

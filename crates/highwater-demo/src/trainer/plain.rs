@@ -11,7 +11,7 @@ use highwater_demo::{Gpt, weights};
 pub fn train(job: &mut Job) -> Result<()> {
     let varmap = VarMap::new();
     let vb = weights::trainable(job.seed, &varmap, &job.device);
-    let model = Gpt::new(&job.config, vb)?;
+    let model = job.model(vb)?;
 
     // Parameters and the optimizer's state are model data from here on.
     hw::track(&varmap);

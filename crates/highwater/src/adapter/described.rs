@@ -34,8 +34,11 @@ pub fn note_all_reads_described() {
 /// Tells the batch size of a forward pass that is beginning, in any stretch. The stretch gets the
 /// largest one, and that of an evaluation only if it has no other.
 pub fn note_batch(size: u64) {
+    note_ranked_batch(size, crate::current_phase() != Some(Phase::Eval));
+}
+
+pub(super) fn note_ranked_batch(size: u64, is_training: bool) {
     if let Some(job) = current_job() {
-        let is_training = crate::current_phase() != Some(Phase::Eval);
         note(&job, Note::Batch { is_training, size });
     }
 }
