@@ -175,6 +175,11 @@ fn is_backward() -> bool {
     highwater::current_phase() == Some(Phase::Backward)
 }
 
+/// Whether this thread is outside steps and phases, after an evaluation's pass.
+fn is_between_passes() -> bool {
+    matches!(STRETCH.get(), Stretch::Called(_)) && highwater::current_phase().is_none()
+}
+
 extern "C" fn begins(operation: &Operation) {
     shielded(|| {
         OPEN.with_borrow_mut(|open| {
@@ -190,9 +195,12 @@ extern "C" fn begins(operation: &Operation) {
                 (batch::data_beside_weight(&inputs).filter(|_| is_forward))
                     .inspect(|it| set_batch(it));
             }
+            let name = operation.name();
+            let is_gathering = name == "cat" && is_between_passes();
             let operations_left = with_flow(|flow| {
                 open.call = Call {
-                    name: operation.name(),
+                    name,
+                    is_gathering,
                     inputs: (inputs.into_iter().map(|it| flow.blocks.read(it))).collect(),
                     numbers: operation.numbers().to_vec(),
                 };

@@ -102,3 +102,26 @@ def test_the_facts_tell_what_the_loop_does(runs):
         ("update", "optimizer.step()"),
     ]:
         assert text in lines[int(plain["calls"][call].rpartition(":")[2]) - 1]
+
+
+def powers_of(run, kind, shape):
+    blocks = (it for it in run.traces[kind]["blocks"] if "tensor" in it)
+    return {it.get("batch_power") for it in blocks if run.tensor(it)["shape"] == shape}
+
+
+def test_the_gathered_results_of_an_evaluation_are_fixed(runs):
+    for run in runs("gathering"):
+        assert powers_of(run, "worst", [600 * SIZE, SIZE]) == {0}
+
+
+def test_what_comes_from_unseen_code_has_no_power_and_nothing_is_unread(runs):
+    run, _ = runs("unseen")
+    assert powers_of(run, "described", [SIZE, 7]) == {None}
+    assert not any(it.get("is_unread") for it in run.traces["described"]["blocks"])
+
+
+def test_a_vector_of_features_is_no_batch(runs):
+    run, _ = runs("one sample")
+    assert "batch" not in run.traces["described"]
+    assert run.measurements["facts"]["outputs"] == SIZE
+    assert [scope["path"] for scope in run.tables["scopes"]] == ["0"]

@@ -216,3 +216,20 @@ fn a_sum_of_losses_is_a_leak_and_an_unused_weight_is_named() {
         Ok(())
     });
 }
+
+#[test]
+fn a_described_step_tells_the_batch_and_what_grows_with_it() {
+    let status = measure_to_the_end(|_| {
+        let mut trainer = Trainer::new();
+        (0..3).try_for_each(|_| trainer.step().map(drop))
+    });
+    let device = device(&status);
+    assert_eq!(device.batch, Some(ROWS as u64));
+    assert!(
+        device.largest_batch > device.batch,
+        "{:?}",
+        device.largest_batch
+    );
+    let largest = &device.worst.as_ref().unwrap().blocks[0];
+    assert_eq!(largest.tensor.as_deref(), Some("f32 [2048, 256]"));
+}

@@ -15,8 +15,11 @@ fn dim_of(input: &Operand) -> usize {
     DIM.load(Relaxed).min(input.shape.len().saturating_sub(1))
 }
 
-/// The batch size that the model's first input shows.
+/// The batch size that the model's first input shows. A vector of real numbers is one sample's features.
 pub(super) fn size_of(input: &Operand) -> Option<u64> {
+    if input.shape.len() == 1 && input.dtype.contains('f') {
+        return None;
+    }
     input
         .shape
         .get(dim_of(input))

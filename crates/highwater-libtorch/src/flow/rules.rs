@@ -18,6 +18,8 @@ pub(super) struct Call {
     pub inputs: Vec<Input>,
     /// Its first list of integers, or else its first integer: often dimensions, or a shape.
     pub numbers: Vec<i64>,
+    /// Whether it joins tensors outside all phases, as an evaluation does with its batches' results.
+    pub is_gathering: bool,
 }
 
 impl Call {
@@ -52,6 +54,7 @@ impl Call {
             return self.growth_without_sources(shape, sizes);
         };
         let axes = (self.of_product(shape, &sources))
+            .or_else(|| self.of_gathering(shape, first))
             .or_else(|| self.of_broadcast(shape, &sources))
             .or_else(|| self.of_reduction(shape))
             .or_else(|| self.of_same_shape(shape))
@@ -123,6 +126,12 @@ impl Call {
             }
         }
         Some(axes)
+    }
+
+    /// The results of many batches are as large as the data set, whatever the batch size.
+    fn of_gathering(&self, shape: &[u64], source: &Input) -> Option<Vec<Axis>> {
+        let is_longer = |axis: &Axis| shape.get(axis.dim) > source.operand.shape.get(axis.dim);
+        (self.is_gathering && source.growth.axes.iter().any(is_longer)).then(Vec::new)
     }
 
     /// An operation on each element, whose inputs are lined up by their last dimensions.

@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 
+import numpy
 import torch
 import torch._dynamo  # Each optimizer would import it anew.
 from torch import nn
@@ -87,6 +88,29 @@ def evaluate(size):
             mlp_loss(model.eval(), 100 * size)
 
 
+def gather(size):
+    model, _ = train(mlp, mlp_loss, 4)
+    with torch.no_grad():
+        batches = torch.randn(600 * SIZE, SIZE, device=DEVICE).split(size)
+        return torch.cat([model.eval()(batch) for batch in batches])
+
+
+def unseen_loss(model, size):
+    """Inductor's code allocates like this, and fills the tensor with no operation."""
+    guards = torch._C._dynamo.guards
+    allocate = guards._empty_strided_cuda if DEVICE == "cuda" else guards._empty_strided_cpu
+    output = model(torch.randn(size, SIZE, device=DEVICE))
+    return output.mean() + allocate((size, 7), (7, 1), torch.float32).sign().isnan().sum()
+
+
+def one_sample_loss(model, size):
+    return model(torch.randn(SIZE, device=DEVICE)).mean()
+
+
+def wrapped():
+    return nn.DataParallel(nn.Sequential(nn.Linear(SIZE, numpy.int64(SIZE))))
+
+
 def refuse(size):
     class Greedy(nn.Linear):
         def forward(self, x):
@@ -105,6 +129,9 @@ CASES = {
     "single": lambda size: train(mlp, mlp_loss, size // SIZE),
     "autocast": lambda size: train(mlp, mlp_loss, size, has_autocast=True),
     "evaluation": evaluate,
+    "gathering": gather,
+    "unseen": lambda size: train(mlp, unseen_loss, size),
+    "one sample": lambda size: train(wrapped, one_sample_loss, size),
     "refusal": refuse,
 }
 

@@ -60,7 +60,8 @@ MOST_MODELS = MOST_OPTIMIZERS = 16
 
 def tell(**facts: object) -> None:
     """Replaces these fields of the core's `Facts`."""
-    _native.update_facts(json.dumps(facts))
+    # A layer's size may be an integer of NumPy.
+    _native.update_facts(json.dumps(facts, default=int))
 
 
 def size(weights: Iterable[torch.Tensor]) -> int:

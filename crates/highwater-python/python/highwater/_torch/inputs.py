@@ -33,8 +33,7 @@ def is_list_of_images(value: object) -> bool:
     # The tracer would record the question.
     if type(first) is not Tensor or torch.jit.is_tracing():
         return False
-    with DisableTorchFunction():
-        return bool(first.dim() == 3 and not first.is_nested and first.size(0) == 3)
+    return bool(first.dim() == 3 and not first.is_nested and first.size(0) == 3)
 
 
 def tensors_among(values: Iterable[object], depth: int = 0) -> Iterator[Tensor]:
@@ -49,10 +48,11 @@ def note_inputs(args: tuple[object, ...], options: dict[str, object]) -> bool:
     """Takes in the call of the model `args[0]`. Returns whether its blocks are described."""
     inputs = (*args[1:], *options.values())
     first = inputs[0] if inputs else None
-    if type(first) is not Tensor:
-        first = next(tensors_among(inputs), None)
-    is_described = _native.begin_pass(id(args[0]), first)
-    if is_described:
-        for tensor in tensors_among(inputs):
-            _native.note_input(tensor)
+    with DisableTorchFunction():
+        if type(first) is not Tensor:
+            first = next(tensors_among(inputs), None)
+        is_described = _native.begin_pass(id(args[0]), first)
+        if is_described:
+            for tensor in tensors_among(inputs):
+                _native.note_input(tensor)
     return is_described

@@ -12,7 +12,7 @@ from .identity_map import IdentityMap
 from .parents import Parents
 from .prefixes import Prefix, Prefixes
 from .tensors import mark, mark_weights
-from .walk import is_compiled, walk
+from .walk import class_name, is_compiled, walk
 
 # A replaced tensor is found at once. Only one that a layer gains waits for the next search, and
 # searches are at least this many calls apart, or as many as the model has layers.
@@ -62,7 +62,7 @@ class Models:
         known = (layer.model for layer in parts.values() if layer is not None)
         # A wrapper such as DDP's takes the place of the model inside it.
         inner = next((it for it in known if it.root() is None or id(it.root()) in parts), None)
-        prefix = inner.prefix if inner else self.prefixes.take(type(root).__name__)
+        prefix = inner.prefix if inner else self.prefixes.take(class_name(root))
         model = Model(weakref.ref(root), prefix)
         for module, path in walk(root, prefix.text, set()):
             self.name_layer(module, path, model)

@@ -3,13 +3,24 @@
 import sys
 from collections.abc import Iterator
 
-import torch
-from torch.nn import Module
+from torch.nn import DataParallel, Module
+from torch.nn.parallel import DistributedDataParallel
 
 
 def is_compiled(module: Module) -> bool:
     dynamo = sys.modules.get("torch._dynamo.eval_frame")
     return dynamo is not None and isinstance(module, dynamo.OptimizedModule)
+
+
+def is_wrapper(module: Module) -> bool:
+    is_parallel = isinstance(module, DataParallel | DistributedDataParallel)
+    return is_parallel or is_compiled(module) or type(module).__name__ == "_FabricModule"
+
+
+def class_name(module: Module) -> str:
+    """The name of the model's class, inside any wrappers."""
+    inner = (part for part, _ in walk(module, "", set()) if not is_wrapper(part))
+    return type(next(inner, module)).__name__
 
 
 def walk(module: Module, path: str, seen: set[int]) -> Iterator[tuple[Module, str]]:
@@ -18,9 +29,7 @@ def walk(module: Module, path: str, seen: set[int]) -> Iterator[tuple[Module, st
         return
     seen.add(id(module))
     yield module, path
-    is_wrapper = is_compiled(module) or isinstance(
-        module, torch.nn.parallel.DistributedDataParallel
-    )
+    adds_name = not is_wrapper(module)
     for name, child in list(module._modules.items()):
         if child is not None:
-            yield from walk(child, path if is_wrapper else f"{path}.{name}".lstrip("."), seen)
+            yield from walk(child, f"{path}.{name}".lstrip(".") if adds_name else path, seen)
