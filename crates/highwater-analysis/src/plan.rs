@@ -112,7 +112,7 @@ impl<'a> Plan<'a> {
             });
         let all = [
             Some(Change::Optimizer(OptimizerChange::Fused)),
-            Some(Change::Batch(1)),
+            self.replay.smaller_batch(1),
             checkpoint,
             Some(Change::Precision(Precision::Autocast)),
             Some(Change::Optimizer(OptimizerChange::EightBit)),
@@ -129,9 +129,9 @@ impl<'a> Plan<'a> {
     /// Each change that is worth making after `given`, with its peak. The lowest peak comes first.
     pub fn options(&self, given: &[Change<'_>]) -> Result<Vec<(Change<'static>, u64)>, Unknown> {
         let base = self.replay.peak(given)?;
-        let half = self.replay.batch().map_or(0, |batch| batch / 2);
+        let half = self.replay.batch().map_or(0, |batch| batch.div_ceil(2));
         let sized = |change| match change {
-            Change::Batch(_) => (half > 0).then_some(Change::Batch(half)),
+            Change::Batch(_) | Change::Split(_) => self.replay.smaller_batch(half),
             Change::Shards(_) => Some(Change::Shards(4)),
             change => Some(change),
         };
@@ -175,10 +175,18 @@ impl<'a> Plan<'a> {
     pub fn least<'c>(&self, change: Change<'c>, others: &[Change<'_>]) -> Change<'c> {
         let fails = |it: Change<'_>| self.fits(&[others, &[it]].concat()) != Ok(true);
         match change {
-            Change::Batch(batch) => {
-                Change::Batch(self.largest_batch(others).unwrap_or(batch).max(1))
+            Change::Batch(_) | Change::Split(_) => {
+                let largest = self.largest_batch(&[others, std::slice::from_ref(&change)].concat());
+                let most = largest
+                    .unwrap_or(1)
+                    .min(self.replay.batch().unwrap_or(1) - 1);
+                // A smaller batch can leave worse gaps.
+                let mut sizes = (1..=most)
+                    .rev()
+                    .filter_map(|it| self.replay.smaller_batch(it));
+                sizes.find(|it| !fails(it.clone())).unwrap_or(change)
             }
-            Change::Checkpoint { pattern, .. } => {
+            Change::Checkpoint { pattern, .. } if !self.replay.is_estimate() => {
                 let all = self.replay.count_layers(&pattern) as u64;
                 let first = |count: u64| Change::Checkpoint {
                     pattern: pattern.clone(),
@@ -197,8 +205,9 @@ impl<'a> Plan<'a> {
 }
 
 impl Change<'_> {
-    fn is_same_kind(&self, other: &Change<'_>) -> bool {
-        discriminant(self) == discriminant(other)
+    fn is_same_kind(&self, other: &Self) -> bool {
+        let is_batch = |it| batch_of(std::slice::from_ref(it)).is_some();
+        discriminant(self) == discriminant(other) || is_batch(self) && is_batch(other)
     }
 }
 

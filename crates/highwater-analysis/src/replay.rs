@@ -3,6 +3,7 @@
 //! Each trace becomes the [`Lives`] of its blocks. A change edits those lives, and the batch size
 //! then scales them. The run's peak is that of the highest trace.
 
+mod accumulation;
 pub(crate) mod allocator;
 mod batch;
 mod checkpoint;
@@ -28,6 +29,8 @@ use lives::Curve;
 pub enum Change<'a> {
     /// Each training pass has this batch size.
     Batch(u64),
+    /// The same, and a step accumulates the gradients of several such passes.
+    Split(u64),
     /// Layers keep only their outputs, and run again in the backward pass.
     Checkpoint {
         /// The layers' paths, with `*` for any text and commas between several patterns.
@@ -186,6 +189,16 @@ impl<'a> Replay<'a> {
         self.batch.clone()
     }
 
+    /// Passes of at most this size, which together make up the run's own batch. A job that doesn't
+    /// train just gets that batch.
+    pub fn smaller_batch(&self, most: u64) -> Option<Change<'static>> {
+        let own = self.batch().ok().filter(|own| (1..*own).contains(&most))?;
+        Some(match self.device.measurements.means_to_train() {
+            true => Change::Split(own.div_ceil(own.div_ceil(most))),
+            false => Change::Batch(most),
+        })
+    }
+
     /// The unchanged stretches, in the order in which they ran.
     pub fn stretches(&self) -> &[Lives] {
         &self.stretches
@@ -216,14 +229,14 @@ impl<'a> Replay<'a> {
         Ok(self.peak(&[])?.saturating_sub(self.peak(changes)?))
     }
 
-    /// Makes all of `changes` but [`Change::Batch`].
+    /// Makes all of `changes`, but leaves the batch size open.
     pub fn changed(&self, changes: &[Change<'_>]) -> Result<Changed, Unknown> {
         // Each change expects the sizes that those before it in this order leave.
         let mut changes: Vec<_> = changes.iter().collect();
         changes.sort_by_key(|change| match change {
             Change::Batch(_) | Change::Edit(_) => 0,
             Change::Precision(_) => 1,
-            Change::Checkpoint { .. } => 2,
+            Change::Checkpoint { .. } | Change::Split(_) => 2,
             Change::Optimizer(_) => 3,
             Change::Shards(_) => 4,
         });
@@ -249,11 +262,10 @@ impl<'a> Replay<'a> {
     pub fn allows(&self, change: &Change<'_>) -> Result<(), Unknown> {
         let (facts, framework) = (self.facts(), self.framework());
         let is_float32 = facts.weights_dtype.as_deref() == Some("f32");
-        let phases = &self.device.measurements.phases;
-        let is_training = phases.contains_key(&Phase::Backward) || !facts.optimizers.is_empty();
+        let is_training = self.device.measurements.means_to_train();
         let reason = match change {
             Change::Edit(_) => return Ok(()),
-            Change::Batch(_) => return self.batch().map(drop),
+            Change::Batch(_) | Change::Split(_) => return self.batch().map(drop),
             Change::Checkpoint { .. } | Change::Optimizer(_) | Change::Shards(_)
                 if !is_training =>
             {
@@ -294,6 +306,7 @@ impl<'a> Replay<'a> {
         let each = stretches.iter_mut();
         match *change {
             Change::Batch(_) => {}
+            Change::Split(_) => each.for_each(|it| accumulation::apply(it, self.is_libtorch())),
             Change::Edit(edit) => each.for_each(edit),
             Change::Checkpoint { ref pattern, count } => {
                 let layers = layers(pattern, count)?;
@@ -343,7 +356,7 @@ fn can_fuse(optimizer: &Optimizer) -> bool {
 /// The batch size that `changes` ask for.
 pub fn batch_of(changes: &[Change<'_>]) -> Option<u64> {
     changes.iter().rev().find_map(|change| match change {
-        Change::Batch(batch) => Some(*batch),
+        Change::Batch(batch) | Change::Split(batch) => Some(*batch),
         _ => None,
     })
 }

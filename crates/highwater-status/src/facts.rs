@@ -129,6 +129,12 @@ records! {
         /// `model.layers.`. Layers inside those aren't listed.
         #[serde(skip_serializing_if = "BTreeMap::is_empty")]
         pub layers: BTreeMap<String, u64>,
+        /// How many modules the model has, without lists of modules.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub modules: Option<u64>,
+        /// Whether its last numbered layer has far larger weights than its first, as in a ResNet.
+        #[serde(skip_serializing_if = "is_false")]
+        pub is_widening: bool,
         /// How many values the model's last linear layer gives for each row.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub outputs: Option<u64>,

@@ -214,6 +214,11 @@ records! {
 }
 
 impl Measurements {
+    /// Whether the job has made an optimizer, or has run a backward pass.
+    pub fn means_to_train(&self) -> bool {
+        self.phases.contains_key(&Phase::Backward) || !self.facts.optimizers.is_empty()
+    }
+
     /// Whether the device ran out of memory, and no step has finished since.
     pub fn ran_out(&self) -> bool {
         self.failure.as_ref().is_some_and(|failure| {

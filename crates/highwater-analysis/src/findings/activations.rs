@@ -91,8 +91,7 @@ fn cure(run: &Run<'_>, mut finding: Finding) -> Option<Verdict> {
     match replay.map(|it| it.batch()) {
         // A job that ran out is told the very batch that fits.
         Some(Ok(2..)) if run.fatal_failure().is_none() => {
-            let half = Change::Batch(replay?.batch().ok()?.div_ceil(2));
-            attempt(&[half, Change::Edit(&run.accumulation())])
+            attempt(&[replay?.smaller_batch(replay?.batch().ok()?.div_ceil(2))?])
         }
         Some(Ok(_)) => None,
         _ if !run.is_training() && run.fatal_failure().is_none() && run.is_libtorch() => None,

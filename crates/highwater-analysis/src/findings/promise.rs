@@ -2,11 +2,11 @@
 
 use super::run::Run;
 use crate::plan::LEAST_SAVING_DIVISOR;
-use crate::replay::{Change, Life, Lives};
+use crate::replay::{Change, Lives};
 use crate::words::advice;
 use highwater_status::facts::Call;
 use highwater_status::text::size;
-use highwater_status::{Finding, Kind, Level, Phase};
+use highwater_status::{Finding, Level};
 
 /// A slip that costs less than this part of the peak is only an option.
 const FAULT_DIVISOR: u64 = 10;
@@ -103,36 +103,6 @@ impl Run<'_> {
         match self.line_of(call) {
             Some(line) => format!("{} ({line}).", cure.trim_end_matches('.')),
             None => cure.to_owned(),
-        }
-    }
-
-    /// The edit that goes with a smaller batch: each pass but the first begins with the gradients' sum.
-    pub fn accumulation(&self) -> impl Fn(&mut Lives) + use<> {
-        let is_in_place = self.is_libtorch();
-        move |lives| {
-            if lives.phases(Phase::Backward).count() != 1 {
-                return;
-            }
-            let mut sums = Vec::new();
-            let is_old = |kind, born| kind == Some(Kind::Gradients) && born == 0;
-            let is_new = |kind, born| kind == Some(Kind::Gradients) && born > 0;
-            if !lives.lives.iter().any(|it| is_new(it.kind, it.born)) {
-                return;
-            }
-            lives
-                .lives
-                .retain(|it| !is_old(it.kind, it.born) || it.freed > lives.end);
-            let backward_end = lives.phases(Phase::Backward).map(|it| it.end).max();
-            for life in lives.lives.iter_mut().filter(|it| is_new(it.kind, it.born)) {
-                sums.push(Life { born: 0, ..*life });
-                life.kind = None;
-                life.freed = if is_in_place {
-                    life.born + 1
-                } else {
-                    backward_end.unwrap_or(0)
-                };
-            }
-            lives.lives.append(&mut sums);
         }
     }
 }

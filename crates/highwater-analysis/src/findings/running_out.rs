@@ -98,8 +98,6 @@ fn evaluation_batch(run: &Run<'_>) -> Option<Finding> {
 fn too_large(run: &Run<'_>) -> Option<Finding> {
     let plan = run.plan()?;
     let (replay, room) = (&plan.replay, plan.room?.bytes);
-    let accumulation = run.accumulation();
-    let with_passes = [Change::Edit(&accumulation)];
     let seen = replay.batch().ok();
     let [weights, gradients, state] = [Kind::Parameters, Kind::Gradients, Kind::Optimizer]
         .map(|it| replay.peak_of(|life| life.kind == Some(it)));
@@ -108,25 +106,18 @@ fn too_large(run: &Run<'_>) -> Option<Finding> {
         // A smaller batch is likely to do, though no replay can tell which.
         return None;
     }
-    let largest = plan.largest_batch(&with_passes).ok().zip(seen);
-    let largest = largest
-        .map(|(largest, seen)| largest.min(seen - 1))
-        .filter(|&it| it > 0);
-    let mut changes: Vec<Change<'_>> = match largest {
-        Some(batch) => vec![Change::Batch(batch)],
-        None => plan.smallest_fix(&with_passes)?,
-    };
+    let fits = |change: &Change<'_>| plan.fits(std::slice::from_ref(change)) == Ok(true);
+    let largest = replay
+        .smaller_batch(1)
+        .filter(fits)
+        .map(|it| plan.least(it, &[]));
+    let mut changes = (largest.clone().map(|it| vec![it])).or_else(|| plan.smallest_fix(&[]))?;
     for change in &mut changes {
-        match change {
-            // Passes of equal size make up the batch that the user wanted.
-            Change::Batch(batch) => *batch = seen?.div_ceil(seen?.div_ceil(*batch)),
-            Change::Checkpoint { count, .. } => *count = None,
-            _ => {}
+        if let Change::Checkpoint { count, .. } = change {
+            *count = None;
         }
     }
     let cures: Option<Vec<_>> = changes.iter().map(|it| run.how_to(it)).collect();
-    let splits = changes.iter().any(|it| matches!(it, Change::Batch(_)));
-    changes.extend(with_passes.into_iter().filter(|_| splits));
     let need = run.replayed_peak()?;
     let peak = need - run.saving(&changes)?;
     let (kind, bytes, text) = match (largest, seen) {

@@ -2,7 +2,8 @@
 
 use super::Plan;
 use crate::replay::{Change, Unknown};
-use crate::words::changes::{assumption, describe, flag};
+use crate::words::advice::how_to;
+use crate::words::changes::{assumption, describe};
 use crate::words::text::percent;
 use highwater_status::measurements::Framework;
 use highwater_status::{DeviceId, Phase};
@@ -41,8 +42,8 @@ pub struct Answer {
 pub struct Outcome {
     /// The changes, in words.
     pub changes: Vec<String>,
-    /// The same, as flags of `plan`.
-    pub flags: Vec<String>,
+    /// How to make them, in the words of the run's library.
+    pub cures: Vec<String>,
     /// The peak.
     pub peak_bytes: u64,
     /// Whether the program would run, if the room is known.
@@ -85,10 +86,13 @@ impl Plan<'_> {
     }
 
     fn outcome(&self, given: &[Change<'_>], more: &[Change<'_>]) -> Result<Outcome, Unknown> {
-        let all = [given, more].concat();
+        let (all, seen) = ([given, more].concat(), self.replay.batch().unwrap_or(0));
         Ok(Outcome {
             changes: more.iter().map(|it| describe(it, &self.replay)).collect(),
-            flags: more.iter().map(flag).collect(),
+            cures: more
+                .iter()
+                .filter_map(|it| how_to(it, &self.device.measurements, seen))
+                .collect(),
             peak_bytes: self.replay.peak(&all)?,
             fits: self.fits(&all).ok(),
             largest_batch: self.largest_batch(&all).ok(),

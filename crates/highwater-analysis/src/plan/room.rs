@@ -7,9 +7,9 @@ use highwater_status::measurements::{Framework, Measurements};
 
 /// What a CUDA context and its libraries take, where the run doesn't tell.
 const USUAL_CONTEXT: u64 = 800 << 20;
-/// The most that the gaps between a caching allocator's blocks have been seen to take.
-const CACHE_GAPS: f64 = 0.09;
-/// What is left for the errors of the replay, and of the model of an allocator.
+/// What the gaps between a caching allocator's blocks may take, where no model of it can tell.
+const CACHE_GAPS: f64 = 0.1;
+/// What is left for the errors of the replay, where an allocator leaves no gaps.
 const SLACK: f64 = 0.025;
 
 /// The memory that an allocator can hold.
@@ -68,7 +68,7 @@ impl Room {
 
     /// What the model of PyTorch's caching allocator may use, if that allocator serves the device.
     pub(crate) fn cache_bytes(&self) -> Option<u64> {
-        (self.is_on_gpu && self.is_libtorch).then(|| self.less(SLACK))
+        (self.is_on_gpu && self.is_libtorch).then_some(self.bytes)
     }
 
     /// Says where the figure comes from.

@@ -5,14 +5,17 @@
 //! small block that stays, such as the optimizer's state, can pin a segment that was made for logits.
 
 use super::lives::{Life, Lives, NEVER};
-use highwater_status::{Kind, Phase};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use highwater_status::Phase;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 const MIB: u64 = 1 << 20;
 /// Blocks up to this size have a pool of their own, in which the gaps are negligible.
 const SMALL: u64 = MIB;
 /// The segments settle in the first few steps.
 const STEPS: usize = 4;
+
+/// The model is also run with this much less room, for what it doesn't know.
+const SLACK_DIVISOR: u64 = 100;
 
 /// Whether `room` bytes serve several steps like `lives`, at `factor` times its batch.
 pub(crate) fn serves(lives: &Lives, factor: f64, room: u64) -> bool {
@@ -22,72 +25,110 @@ pub(crate) fn serves(lives: &Lives, factor: f64, room: u64) -> bool {
     let Some(room) = room.checked_sub(lives.curve_of(|it| !is_large(it)).peak(factor)) else {
         return false;
     };
-    let mut cache = Cache {
-        room,
-        ..Cache::default()
-    };
-    run(lives, &lives.events(is_large), size, &mut cache).is_some()
+    let script = script(lives, is_large, size);
+    // Best fit prefers the lower of two addresses, and the driver may give them in any order.
+    [(room - room / SLACK_DIVISOR, false), (room, true)]
+        .into_iter()
+        .all(|(room, descends)| {
+            let mut cache = Cache {
+                room,
+                descends,
+                ..Cache::default()
+            };
+            let mut addresses = Vec::new();
+            script.iter().all(|&request| match request {
+                Request::Allocate(bytes) => {
+                    cache.allocate(bytes).map(|it| addresses.push(it)).is_some()
+                }
+                Request::Free(number) => cache.free(addresses[number]).is_some(),
+            })
+        })
 }
 
-fn run(
+#[derive(Clone, Copy)]
+enum Request {
+    Allocate(u64),
+    /// Frees the allocation with this number.
+    Free(usize),
+}
+
+#[derive(Default)]
+struct Script {
+    requests: Vec<Request>,
+    allocations: usize,
+}
+
+impl Script {
+    fn allocate(&mut self, bytes: u64) -> usize {
+        self.requests.push(Request::Allocate(bytes));
+        self.allocations += 1;
+        self.allocations - 1
+    }
+}
+
+/// The requests of a job's first steps, if they are all like `lives`.
+fn script(
     lives: &Lives,
-    events: &[(u64, bool, usize)],
+    is_large: impl Fn(&Life) -> bool,
     size: impl Fn(&Life) -> u64,
-    cache: &mut Cache,
-) -> Option<()> {
-    let update = lives
-        .phases(Phase::Optimizer)
-        .next()
-        .map_or(0, |it| it.start);
-    let key = |life: &Life| (life.phase, life.scope, size(life));
-    // The blocks that each step leaves to the next one.
-    let mut left = HashMap::<_, Vec<u64>>::new();
-    let mut state = Vec::new();
-    for step in 0..STEPS {
-        let mut addresses = HashMap::new();
-        let mut leaves = HashMap::<_, Vec<u64>>::new();
-        for &(time, is_allocation, index) in events {
+) -> Vec<Request> {
+    let events = lives.events(is_large);
+    let (older, events) = events.split_at(events.partition_point(|event| event.0 == 0));
+    let site = |life: &Life| (life.phase, life.scope);
+    let mut script = Script::default();
+    // The first step makes the lasting blocks of its sites: workspaces, and the optimizer's state.
+    let (mut lasting, mut handed_on) = (BTreeMap::<_, Vec<u64>>::new(), Vec::new());
+    for &(_, _, index) in older {
+        match &lives.lives[index] {
+            life if life.freed != NEVER => handed_on.push(index),
+            life if life.phase == Phase::Other => _ = script.allocate(size(life)),
+            life => lasting.entry(site(life)).or_default().push(size(life)),
+        }
+    }
+    let mut live = BTreeMap::<usize, usize>::new();
+    for _ in 0..STEPS {
+        for &(_, is_allocation, index) in events.iter().filter(|event| event.0 != NEVER) {
             let life = &lives.lives[index];
-            if time >= update && time > 0 {
-                state
-                    .drain(..)
-                    .try_for_each(|it| cache.allocate(it).map(drop))?;
-            }
-            match (is_allocation, life.born, life.freed) {
-                (true, 0, NEVER) if step > 0 => {}
-                (true, 0, NEVER) if life.kind == Some(Kind::Optimizer) => state.push(size(life)),
-                (true, 0, NEVER) => _ = cache.allocate(size(life))?,
-                (true, 0, _) => {
-                    addresses.extend(
-                        left.get_mut(&key(life))
-                            .and_then(Vec::pop)
-                            .map(|it| (index, it)),
-                    );
-                }
-                (true, _, NEVER) => leaves
-                    .entry(key(life))
-                    .or_default()
-                    .push(cache.allocate(size(life))?),
-                (true, ..) => _ = addresses.insert(index, cache.allocate(size(life))?),
-                (false, ..) => addresses
-                    .remove(&index)
-                    .into_iter()
-                    .for_each(|it| cache.free(it)),
+            if is_allocation {
+                let due = lasting.remove(&site(life)).unwrap_or_default();
+                let (before, after) = due.split_at(if life.phase == Phase::Optimizer {
+                    due.len()
+                } else {
+                    0
+                });
+                before.iter().for_each(|&bytes| _ = script.allocate(bytes));
+                live.insert(index, script.allocate(size(life)));
+                after.iter().for_each(|&bytes| _ = script.allocate(bytes));
+            } else {
+                script
+                    .requests
+                    .extend(live.remove(&index).map(Request::Free));
             }
         }
-        leaves
-            .values_mut()
-            .for_each(|addresses| addresses.reverse());
-        let mut unclaimed: Vec<_> = std::mem::replace(&mut left, leaves)
-            .into_values()
-            .flatten()
-            .collect();
-        unclaimed.sort_unstable();
-        unclaimed
-            .into_iter()
-            .for_each(|address| cache.free(address));
+        for bytes in std::mem::take(&mut lasting).into_values().flatten() {
+            script.allocate(bytes);
+        }
+        // What outlives the step is freed before the next one, unless that one frees its like.
+        let key = |index: usize| (site(&lives.lives[index]), size(&lives.lives[index]));
+        let mut left = BTreeMap::<_, VecDeque<usize>>::new();
+        for (index, number) in std::mem::take(&mut live) {
+            left.entry(key(index)).or_default().push_back(number);
+        }
+        let heirs = handed_on
+            .iter()
+            .map(|&it| (it, left.get_mut(&key(it)).and_then(VecDeque::pop_front)));
+        let heirs: Vec<_> = heirs.collect();
+        script
+            .requests
+            .extend(left.into_values().flatten().map(Request::Free));
+        for (index, number) in heirs {
+            live.insert(
+                index,
+                number.unwrap_or_else(|| script.allocate(key(index).1)),
+            );
+        }
     }
-    Some(())
+    script.requests
 }
 
 #[derive(Clone, Copy)]
@@ -101,7 +142,9 @@ struct Piece {
 struct Cache {
     /// What the driver can still give.
     room: u64,
-    next_address: u64,
+    /// Whether each segment lies below the one before.
+    descends: bool,
+    addresses_used: u64,
     pieces: BTreeMap<u64, Piece>,
     /// The free pieces, by size and then address.
     free: BTreeSet<(u64, u64)>,
@@ -141,8 +184,13 @@ impl Cache {
             }
         }
         self.room = self.room.checked_sub(size)?;
-        let address = self.next_address;
-        self.next_address = address.checked_add(size)?.checked_add(1)?;
+        let used = self.addresses_used;
+        self.addresses_used = used.checked_add(size)?.checked_add(1)?;
+        let address = if self.descends {
+            u64::MAX - self.addresses_used
+        } else {
+            used
+        };
         self.segments.insert((size, address));
         Some((size, address))
     }
@@ -158,10 +206,8 @@ impl Cache {
         self.free.insert((bytes, address));
     }
 
-    fn free(&mut self, address: u64) {
-        let Some(piece) = self.pieces.remove(&address) else {
-            return;
-        };
+    fn free(&mut self, address: u64) -> Option<()> {
+        let piece = self.pieces.remove(&address)?;
         let (mut start, mut end) = (address, address + piece.bytes);
         let before = self.pieces.range(..start).next_back();
         let neighbours =
@@ -174,5 +220,6 @@ impl Cache {
             }
         }
         self.add_free(start, end - start);
+        Some(())
     }
 }

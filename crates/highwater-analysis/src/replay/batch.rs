@@ -93,7 +93,7 @@ pub(super) fn tell_growth(
         if matches!(measured.framework, Framework::Candle | Framework::Burn) {
             sizes::tell(lives, lives.batch.or(batch).unwrap_or(1));
         }
-        fix_what_training_passes_leave_alone(lives);
+        fix_what_training_passes_leave_alone(lives, measured.means_to_train());
     }
     find_the_rest_of_failed_steps(stretches);
 
@@ -110,8 +110,7 @@ pub(super) fn tell_growth(
 }
 
 /// Model data doesn't grow, and evaluation has a batch size of its own.
-fn fix_what_training_passes_leave_alone(lives: &mut Lives) {
-    let is_training = lives.step.is_none() || lives.phases(Phase::Forward).next().is_some();
+fn fix_what_training_passes_leave_alone(lives: &mut Lives, is_training: bool) {
     for life in &mut lives.lives {
         let is_model_data = life.kind.is_some_and(|kind| kind != Kind::Other);
         let is_in_pass = matches!(life.phase, Phase::Forward | Phase::Backward | Phase::Eval);

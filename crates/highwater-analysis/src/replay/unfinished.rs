@@ -13,8 +13,9 @@ const COPIES_OF_LARGEST: f64 = 4.0;
 /// the backward pass of a layer holds up to so many of that layer's largest block.
 const COPIES_IN_CANDLES_LOSS: f64 = 12.0;
 const COPIES_IN_CANDLES_LAYER: f64 = 26.0;
-/// A convolutional net's first layers keep most, so what it keeps grows with this power of its depth.
-const DEPTH_POWER_OF_IMAGES: f64 = 0.7;
+/// A net whose layers widen shrinks its images on the way, and so its first layers keep most. What it
+/// has kept grows with about this power of the share of its modules that have run.
+const DEPTH_POWER_IF_WIDENING: f64 = 0.6;
 
 /// Adds the gradients, the optimizer's state and its temporaries. Under libtorch, a job that has made
 /// no optimizer doesn't train.
@@ -92,24 +93,19 @@ pub(super) fn add_rest_of_pass(
     let activations = || lives.lives.iter().filter(|it| is_activation(it));
     let mut largest = activations().map(|life| life.bytes).fold(0.0, f64::max);
     if lives.phases(Phase::Backward).next().is_none() {
-        let has_images = activations().filter_map(tensor).any(|it| {
-            it.operation
-                .as_deref()
-                .is_some_and(|name| name.contains("conv"))
-        }) && activations()
-            .filter_map(tensor)
-            .all(|it| it.shape.len() != 3);
         let kept =
-            lives.sum(|it| is_activation(it) && it.born < layers_end && it.is_alive_at(now - 1));
-        let depth = depth.powf(if has_images {
-            DEPTH_POWER_OF_IMAGES
-        } else {
-            1.0
-        });
-        rest = kept * (1.0 / depth - 1.0);
+            |until| lives.sum(|it| is_activation(it) && it.born < until && it.is_alive_at(now - 1));
+        rest = match facts.modules.filter(|_| facts.is_widening && depth < 1.0) {
+            Some(modules) => {
+                let ran: HashSet<_> = lives.spans.iter().filter_map(|span| span.scope).collect();
+                let share = (ran.len().max(1) as f64 / modules as f64).min(1.0);
+                kept(now) * (share.powf(-DEPTH_POWER_IF_WIDENING) - 1.0)
+            }
+            None => kept(layers_end) * (1.0 / depth - 1.0),
+        };
         // The last layer maps each row of the latest activation to float32 outputs.
         let mut shapes = activations().filter_map(tensor).map(|it| &it.shape);
-        let rows = shapes.rfind(|shape| matches!(shape.len(), 2 | 3) && !has_images);
+        let rows = shapes.rfind(|shape| matches!(shape.len(), 2 | 3) && !facts.is_widening);
         let rows = rows.map_or(0.0, |it| {
             it[..it.len() - 1].iter().map(|&it| it as f64).product()
         });

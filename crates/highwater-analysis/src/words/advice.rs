@@ -201,7 +201,8 @@ impl Advice {
 pub(crate) fn how_to(change: &Change<'_>, measured: &Measurements, seen: u64) -> Option<String> {
     let advice = Advice::of(measured);
     Some(match change {
-        Change::Batch(batch) => (advice.smaller_batch.replace("{batch}", &batch.to_string()))
+        Change::Batch(batch) => format!("Use a batch of {batch}, not {seen}."),
+        Change::Split(batch) => (advice.smaller_batch.replace("{batch}", &batch.to_string()))
             .replace("{seen}", &seen.to_string())
             .replace("{passes}", &seen.div_ceil((*batch).max(1)).to_string()),
         Change::Checkpoint { pattern, .. } => match &measured.facts.checkpoint_methods[..] {

@@ -6,13 +6,11 @@ use crate::replay::{Change, OptimizerChange, Precision, Replay};
 /// A phrase that begins with a verb, such as `checkpoint 3 of the 12 layers h.*`.
 pub fn describe(change: &Change<'_>, replay: &Replay<'_>) -> String {
     match change {
-        Change::Batch(batch) => match replay.batch() {
-            Ok(own) if own > *batch => format!(
-                "use a batch of {batch}, and accumulate {} passes",
-                own.div_ceil((*batch).max(1))
-            ),
-            _ => format!("use a batch of {batch}"),
-        },
+        Change::Batch(batch) => format!("use a batch of {batch}"),
+        Change::Split(batch) => {
+            let passes = replay.batch().unwrap_or(0).div_ceil(*batch);
+            format!("use a batch of {batch}, and accumulate {passes} passes")
+        }
         Change::Checkpoint { pattern, count } => {
             let all = replay.count_layers(pattern);
             // The layers of a bare sequence have only numbers for names.
@@ -25,6 +23,7 @@ pub fn describe(change: &Change<'_>, replay: &Replay<'_>) -> String {
                 Some(count) => {
                     format!("checkpoint the first {count} of the {all} layers {pattern}")
                 }
+                None if replay.is_estimate() => format!("checkpoint the layers {pattern}"),
                 None if all == 1 => format!("checkpoint the layer {pattern}"),
                 None => format!("checkpoint the {all} layers {pattern}"),
             }
@@ -36,23 +35,6 @@ pub fn describe(change: &Change<'_>, replay: &Replay<'_>) -> String {
         Change::Precision(Precision::Bf16) => "keep the weights in bf16".into(),
         Change::Shards(ranks) => format!("shard over {ranks} ranks with FSDP"),
         Change::Edit(_) => "apply the cure".into(),
-    }
-}
-
-/// The flag of `plan` that asks for the change.
-pub fn flag(change: &Change<'_>) -> String {
-    match change {
-        Change::Batch(batch) => format!("--batch {batch}"),
-        Change::Checkpoint { pattern, .. } => {
-            format!("--checkpoint '{}'", plain(pattern).replace('\'', "?"))
-        }
-        Change::Optimizer(OptimizerChange::Fused) => "--optimizer fused".into(),
-        Change::Optimizer(OptimizerChange::EightBit) => "--optimizer 8bit".into(),
-        Change::Optimizer(OptimizerChange::Sgd) => "--optimizer sgd".into(),
-        Change::Precision(Precision::Autocast) => "--precision autocast".into(),
-        Change::Precision(Precision::Bf16) => "--precision bf16".into(),
-        Change::Shards(ranks) => format!("--shards {ranks}"),
-        Change::Edit(_) => String::new(),
     }
 }
 

@@ -200,15 +200,13 @@ impl Precision {
             is_activation: !is_backward,
             ..Lowered::OLDER
         };
-        if open.clone().any(|call| call.name == MATH_ATTENTION) {
-            // The host computes this in float32 anyway. A GPU has a bf16 kernel that keeps no scores.
+        if let Some(attention) = open.clone().find(|call| call.name == MATH_ATTENTION) {
+            // This computes in float32 anyway. But a GPU has a bf16 kernel that keeps no scores, and
+            // only a mask is likely to rule it out.
+            let has_kernel = output.block.0 != Device::HOST && attention.inputs.len() == 3;
             let is_scores =
                 open.any(|it| it.name.contains("softmax") || it.name.contains("dropout"));
-            let halves = if output.block.0 == Device::HOST {
-                2
-            } else {
-                u8::from(!is_scores)
-            };
+            let halves = if has_kernel { u8::from(!is_scores) } else { 2 };
             (made.autocast, made.bf16) = (halves, halves);
         }
         self.blocks.insert(output.block, made);

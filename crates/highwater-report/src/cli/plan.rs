@@ -131,15 +131,16 @@ pub fn write(out: &mut dyn Write, run: &Run, answer: &Answer) -> Result<()> {
             &format!("The first {count} of them are enough."),
         )?;
     }
-    if asked.fits == Some(false) {
-        let fix = answer
-            .fix
-            .as_ref()
-            .map_or("No set of changes would fit.".into(), |fix| {
-                let (changes, peak) = (fix.changes.join(", and "), bytes(fix.peak_bytes));
-                format!("To fit, {changes}. The peak would be {peak}.")
-            });
-        output::labelled(out, "Cure", &fix)?;
+    if let Some(fix) = &answer.fix {
+        let (changes, peak) = (fix.changes.join(", and "), bytes(fix.peak_bytes));
+        output::labelled(
+            out,
+            "Change",
+            &format!("To fit, {changes}. The peak would be {peak}."),
+        )?;
+        output::labelled(out, "  How", &fix.cures.join(" "))?;
+    } else if asked.fits == Some(false) {
+        output::labelled(out, "Change", "No set of changes would fit.")?;
     }
     if !answer.options.is_empty() {
         writeln!(out, "\n        peak  difference  largest batch  change")?;

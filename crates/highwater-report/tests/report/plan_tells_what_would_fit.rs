@@ -345,7 +345,10 @@ fn options_are_ranked_and_leave_out_what_saves_nothing() {
     let answer = plan("--batch 64", &JOB.evidence());
     let options = answer["options"].as_array().unwrap();
     assert!(options.is_sorted_by_key(|it| it["peak_bytes"].as_u64()));
-    assert_eq!(options[0]["flags"][0], "--checkpoint 'net.blocks.*'");
+    assert_eq!(
+        options[0]["changes"][0],
+        "checkpoint the 6 layers net.blocks.*"
+    );
     assert!(!answer.to_string().contains("fused"));
 }
 

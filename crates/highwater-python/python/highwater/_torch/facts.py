@@ -55,6 +55,8 @@ STATE_COPIES: dict[str, tuple[int, tuple[str, ...]]] = {
 }
 NUMBERED_LAYER = re.compile(r"((?:[^.\d][^.]*\.)*)\d+")
 MOST_LISTED = 64
+# A net widens if its last layer's largest weight is so many times that of its first.
+WIDENING = 8
 MOST_MODELS = MOST_OPTIMIZERS = 16
 
 
@@ -110,9 +112,12 @@ def model_facts(modules: list[tuple[Module, str]]) -> dict[str, object]:
     dtypes: Counter[str | None] = Counter()
     layers: Counter[str] = Counter()
     facts: dict[str, object] = {}
+    largest_weights: dict[str, int] = {}
     for module, path in modules:
         for weight in filter(lambda it: it is not None, module._parameters.values()):
-            dtypes[DTYPES.get(weight.dtype)] += size([weight])
+            dtypes[DTYPES.get(weight.dtype)] += (weight_bytes := size([weight]))
+            if weight.dim() > 1 and (layer := NUMBERED_LAYER.match(path)):
+                largest_weights[layer[0]] = max(largest_weights.get(layer[0], 0), weight_bytes)
         if numbered := NUMBERED_LAYER.fullmatch(path):
             layers[numbered[1]] += 1
         if not facts.get("checkpoint_methods"):
@@ -126,7 +131,13 @@ def model_facts(modules: list[tuple[Module, str]]) -> dict[str, object]:
         if is_compiled(module) or vars(module).get("_compiled_call_impl") is not None:
             facts["is_compiled"] = True
     dtype = max(dtypes, key=dtypes.__getitem__, default=None)
-    return facts | {"weights_dtype": dtype, "layers": dict(layers.most_common(MOST_LISTED))}
+    widths = list(largest_weights.values())
+    return facts | {
+        "weights_dtype": dtype,
+        "layers": dict(layers.most_common(MOST_LISTED)),
+        "modules": sum(not isinstance(module, torch.nn.ModuleList) for module, _ in modules),
+        "is_widening": len(widths) > 1 and widths[-1] >= WIDENING * widths[0],
+    }
 
 
 class Facts:
