@@ -177,6 +177,36 @@ LARGE = {
         8,
         "layers.*",
     ),
+    "opt": Job(
+        pretrained_kind("OPT", "ForCausalLM"),
+        tokens(200, 50000),
+        text_loss,
+        3,
+        "model.decoder.layers.*",
+    ),
+    "bart": Job(
+        pretrained_kind(
+            "Bart", "ForConditionalGeneration", encoder_layers=3, decoder_layers=3
+        ),
+        tokens(96, 50000),
+        text_loss,
+        4,
+        "model.*coder.layers.*",
+    ),
+    "convnext": Job(
+        functools.partial(timm_model, "convnext_tiny"),
+        IMAGES,
+        plain_loss,
+        8,
+        "stages.*",
+    ),
+    "mixer": Job(
+        functools.partial(timm_model, "mixer_b16_224"),
+        IMAGES,
+        plain_loss,
+        8,
+        "blocks.*",
+    ),
 }
 # These have activations with the shapes of their weights, and a batch as large as another size.
 SMALL = {

@@ -111,12 +111,13 @@ pub(super) fn tell_growth(
 
 /// Model data doesn't grow, and evaluation has a batch size of its own.
 fn fix_what_training_passes_leave_alone(lives: &mut Lives, is_training: bool) {
+    let is_evaluation = lives.step.is_none() && lives.phases(Phase::Eval).next().is_some();
     for life in &mut lives.lives {
         let is_model_data = life.kind.is_some_and(|kind| kind != Kind::Other);
         let is_in_pass = matches!(life.phase, Phase::Forward | Phase::Backward | Phase::Eval);
         let is_old = life.born == 0 && life.origin == Origin::Setup;
         if is_model_data
-            || is_training && life.phase == Phase::Eval
+            || is_training && (life.phase == Phase::Eval || is_evaluation && life.born > 0)
             || life.power.is_none() && (!is_in_pass || is_old || life.kind.is_some())
         {
             life.power = Some(0);
