@@ -20,7 +20,7 @@ use crate::draw::page::{Page, figure};
 use crate::draw::{chunks, lead, scopes, steps};
 use highwater_analysis::fold::Timeline;
 use highwater_analysis::run::Run;
-use highwater_analysis::summary::{Failure, Share, Source, Summary, Tables};
+use highwater_analysis::summary::{Ending, Failure, Share, Source, Summary, Tables};
 use highwater_analysis::words::text::{bytes, duration, plain};
 use maud::{Markup, html};
 use pictures::Pictures;
@@ -33,19 +33,31 @@ pub fn page(whole: &WholeRun) -> String {
     let run = whole.run();
     let summary = &run.summary;
     let pictures = Pictures::of(run);
-    let death = summary.fatal_failure();
+    // Many trainers end only by Ctrl-C, so such a run's page is that of one that finished.
+    let has_died = summary.exit.as_ref().is_some_and(Ending::is_death);
+    let death = summary.fatal_failure().filter(|_| has_died);
+    let tells_peak = !has_died || !summary.failed_at_peak();
+    let interrupted = summary
+        .bad_exit()
+        .filter(|_| !has_died)
+        .map(|it| it.at.stretch);
+    let at_peak = summary.peak.as_ref().map(|peak| peak.at.stretch);
+    let is_telling =
+        |it: &&Timeline| Some(it.stretch) == at_peak || Some(it.stretch) != interrupted;
     let is_of_death =
         |timeline: &&Timeline| death.is_some_and(|it| it.ending.at.stretch == timeline.stretch);
-    let (death_timelines, timelines): (Vec<_>, Vec<_>) =
-        run.timelines.iter().partition(is_of_death);
-    let has_died = summary.bad_exit().is_some();
+    let (death_timelines, timelines): (Vec<_>, Vec<_>) = run
+        .timelines
+        .iter()
+        .filter(is_telling)
+        .partition(is_of_death);
     let overview = html! {
-        @if !summary.failed_at_peak() { (lead::peak(summary, 0)) }
+        @if tells_peak { (lead::peak(summary, 0)) }
         (lead::latest_step(summary, 0))
         @if !has_died { (lead::card(summary)) (lead::resident(summary)) }
         @if !has_died { (options::table(run)) }
         @for timeline in timelines { (pictures.draw(timeline)) }
-        @if let Some(peak) = summary.peak.as_ref().filter(|_| !summary.failed_at_peak()) {
+        @if let Some(peak) = summary.peak.as_ref().filter(|_| tells_peak) {
             (pictures.undrawn_blocks("at the peak", peak))
         }
         @if !has_died { (status_only(run)) }
@@ -68,7 +80,7 @@ pub fn page(whole: &WholeRun) -> String {
         @if !has_died || !overview.0.is_empty() {
             section {
                 @if !has_died {
-                    @if summary.exit.is_none() && summary.source == Source::Status {
+                    @if interrupted.is_some() || summary.exit.is_none() && summary.source == Source::Status {
                         p.alert.quiet { b { "Ended: " } (run.ending()) "." }
                     }
                     (lead::health(run))

@@ -2,7 +2,7 @@
 
 use crate::evidence_completes_a_folder::{lines, of_folder, run};
 use crate::report_page_fits_every_medium::{emulate, open, open_page};
-use crate::runs::{leaking, moment, write_account};
+use crate::runs::{leaking, moment, out_of_memory_in_step_0, write_account};
 use crate::*;
 use highwater_status::evidence::{Tensor, TraceKind};
 use highwater_status::recording::ChunkOp;
@@ -192,6 +192,24 @@ fn a_killed_trainers_page_says_what_is_old_and_what_is_missing() {
             "from the last status, of 2026-12-23 04:26:40 UTC",
             "Memory over step 3",
         ],
+    );
+}
+
+#[test]
+fn a_run_that_ctrl_c_ended_is_not_told_as_a_failure() {
+    let mut status = out_of_memory_in_step_0();
+    let (reason, message) = (ExitReason::Error, Some("KeyboardInterrupt".to_owned()));
+    let exit = status.exit.as_mut().unwrap();
+    (exit.reason, exit.message) = (reason, message);
+    status.devices[0].failure.as_mut().unwrap().reason = reason;
+    let text = words_of(&print("html -o -", &status.to_json()));
+    assert!(
+        text.starts_with("Ended: interrupted in forward blocks.2.attn"),
+        "{text}"
+    );
+    assert!(
+        text.contains("Peak 900 MiB") && !text.contains("up to the failure"),
+        "{text}"
     );
 }
 

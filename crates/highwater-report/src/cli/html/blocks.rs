@@ -100,7 +100,7 @@ fn label(group: &BlockGroup) -> Markup {
                 Some(place) => code { (place) },
                 None => "outside any scope",
             }
-            @if let Some(source) = &group.source { " · " code { (source) } }
+            @if let Some(source) = &group.source { " · " code { (source.replace('`', "")) } }
             @if let Part::Origin(Origin::Setup | Origin::Earlier) = group.part { " · " (what) }
         }
     }
