@@ -6,11 +6,13 @@
 mod activations;
 mod cache;
 mod checkpointing_off;
+mod evaluation_batch;
 mod gradient_copies;
 mod graph_kept;
 mod large_block;
 mod leak;
 mod logits;
+mod memo;
 mod neighbour;
 mod no_gradient;
 mod optimizer_temporaries;
@@ -23,6 +25,8 @@ mod run;
 mod running_out;
 mod untracked_weights;
 mod unused_gradients;
+
+pub use memo::Memo;
 
 use crate::growth::STEADY_RISES;
 use crate::plan::Plan;
@@ -43,7 +47,7 @@ const RULES: [fn(&Run<'_>) -> Option<Finding>; 6] = [
     no_gradient::find,
 ];
 
-const RULES_WITH_REPLAY: [fn(&Run<'_>) -> Option<Verdict>; 10] = [
+const RULES_WITH_REPLAY: [fn(&Run<'_>) -> Option<Verdict>; 11] = [
     graph_kept::after_backward,
     graph_kept::without_backward,
     graph_kept::in_evaluation,
@@ -53,6 +57,7 @@ const RULES_WITH_REPLAY: [fn(&Run<'_>) -> Option<Verdict>; 10] = [
     gradient_copies::find,
     optimizer_temporaries::find,
     activations::find,
+    evaluation_batch::makes_the_peak,
     large_block::find,
 ];
 
@@ -74,21 +79,8 @@ pub(crate) fn steps_to_judge_growth(is_coarse: bool) -> u64 {
 /// only the tables are read.
 pub fn find(evidence: &Evidence, device: &DeviceEvidence) -> (Vec<Finding>, Vec<String>) {
     let run = Run::new(evidence, device);
-    let (mut findings, mut notes) = leak::find(&run);
-    other_memory::add_leaks(&run, &mut findings, &mut notes);
-    if device.blocks_omitted > 0 {
-        notes.push(format!(
-            "The trainer had no room to follow {}. Totals are exact, but that memory has no \
-             origin, scope or line, and no finding names it.",
-            count(device.blocks_omitted, "block")
-        ));
-    }
-    let plain = RULES.iter().filter_map(|rule| rule(&run));
-    let mut verdicts: Vec<_> = findings
-        .into_iter()
-        .chain(plain)
-        .map(Verdict::from)
-        .collect();
+    let (findings, notes) = without_replay(&run);
+    let mut verdicts: Vec<_> = findings.into_iter().map(Verdict::from).collect();
     verdicts.extend(RULES_WITH_REPLAY.iter().filter_map(|rule| rule(&run)));
     (verdicts.iter_mut()).for_each(|it| it.finding.level = it.finding.level());
     (verdicts.iter_mut()).for_each(|it| leak::holders::add_holder(&run, &mut it.finding));
@@ -101,6 +93,21 @@ pub fn find(evidence: &Evidence, device: &DeviceEvidence) -> (Vec<Finding>, Vec<
     running_out::lead_with_cause(&run, &mut verdicts);
     let findings = verdicts.into_iter().map(|it| with_plain_source(it.finding));
     (findings.collect(), notes)
+}
+
+/// The findings and notes of the rules that can do without a replay.
+fn without_replay(run: &Run<'_>) -> (Vec<Finding>, Vec<String>) {
+    let (mut findings, mut notes) = leak::find(run);
+    other_memory::add_leaks(run, &mut findings, &mut notes);
+    if run.device.blocks_omitted > 0 {
+        notes.push(format!(
+            "The trainer had no room to follow {}. Totals are exact, but that memory has no \
+             origin, scope or line, and no finding names it.",
+            count(run.device.blocks_omitted, "block")
+        ));
+    }
+    findings.extend(RULES.iter().filter_map(|rule| rule(run)));
+    (findings, notes)
 }
 
 /// A finding's source is only the user's line. The library's function that follows it in a block's
@@ -137,10 +144,14 @@ fn explains(run: &Run<'_>, cause: &Finding, other: &Finding) -> bool {
             other.source.is_some() && (cause.phase, &cause.source) == (other.phase, &other.source)
         }
         (Leak, GraphKept | ResultsKept) => is_larger && cause.phase == other.phase,
+        (GraphKept | ResultsKept | Leak, Activations) if other.phase == Some(Phase::Eval) => {
+            is_larger
+        }
         (GraphKept, ResultsKept) => is_larger && cause.phase == Some(Phase::Eval),
         (GraphKept, GraphKept | Activations | OutlierStep) => {
             is_larger && (cause.level, other.level) == (Level::Fault, Level::Option)
         }
+        (Activations, LargeBlock) if cause.phase == Some(Phase::Eval) => true,
         // A layer's block is only one of many.
         (Activations, LargeBlock) => other.scope.is_some() && other.bytes < cause.bytes / 4,
         (ResultsKept, LargeBlock) | (CheckpointingOff, Activations) => true,

@@ -181,9 +181,13 @@ impl Summary {
     pub fn batch_sentence(&self) -> Option<String> {
         let (batch, largest) = (self.batch?, self.largest_batch?);
         let unit = 10_u64.pow(largest.checked_ilog10()?.saturating_sub(2));
-        let largest = (largest - largest % unit).max(batch.min(largest));
+        let count = match largest / batch.max(1) {
+            // No replay holds that far, and nobody needs the figure.
+            1000.. => "over 1,000 times as much".into(),
+            _ => format!("about {}", batch.max(largest - largest % unit)),
+        };
         let device = if self.is_on_gpu() { "GPU" } else { "host" };
-        let text = format!("The batch is {batch}, and about {largest} would fit on this {device}.");
+        let text = format!("The batch is {batch}, and {count} would fit on this {device}.");
         (largest >= batch).then_some(text)
     }
 

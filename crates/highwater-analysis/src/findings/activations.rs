@@ -211,7 +211,7 @@ fn take_together<'a>(mut layers: Vec<Layer<'a>>, run: &Run<'a>) -> Vec<Layers<'a
 
 fn describe(layers: &Layers<'_>) -> String {
     let name = match layers.name.as_str() {
-        "" => "code outside any scope",
+        "" => "code outside the layers",
         "*" => "the numbered layers",
         name => name,
     };

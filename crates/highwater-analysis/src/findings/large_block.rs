@@ -26,11 +26,15 @@ pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
 fn largest(run: &Run<'_>) -> Option<Finding> {
     let moment = run.moment()?;
     let all = moment.allocated;
-    // The optimizer's blocks have a rule of their own.
+    // The optimizer's blocks have a rule of their own, and a kernel's scratch is beyond the user.
+    let is_scratch = |it: &Block| {
+        it.tensor.is_none() && it.location.phase == Phase::Backward && run.is_libtorch()
+    };
+    let is_open_to_change = |it: &Block| it.location.phase != Phase::Optimizer && !is_scratch(it);
     let is_large = |block: &Block| {
         block.bytes > LARGEST_CACHE
             && block.bytes >= all.div_ceil(10)
-            && (block.location.phase != Phase::Optimizer || run.fatal_failure().is_some())
+            && (is_open_to_change(block) || run.fatal_failure().is_some())
     };
     let is_setup = |block: &Block| block.origin == Some(Origin::Setup);
     // What stays from before the first step is the matter of `untracked_weights`.

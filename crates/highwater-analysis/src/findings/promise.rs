@@ -5,6 +5,7 @@ use crate::plan::LEAST_SAVING_DIVISOR;
 use crate::replay::{Change, Lives};
 use crate::words::advice;
 use highwater_status::facts::Call;
+use highwater_status::measurements::PhaseVisit;
 use highwater_status::text::size;
 use highwater_status::{Finding, Level};
 
@@ -68,6 +69,12 @@ impl Run<'_> {
         } else {
             finding.saving = Some(saving);
             finding.cure += &saving_sentence(saving, self.measured.peak);
+            let (peak, evaluation) = (self.measured.peak, self.measured.phases.get(&Phase::Eval));
+            let is_as_high =
+                |it: &PhaseVisit| it.peak < peak && it.peak.abs_diff(peak - saving) < it.peak / 100;
+            if evaluation.is_some_and(is_as_high) {
+                finding.cure += " Evaluation needs that much.";
+            }
         }
         Some(Verdict { finding, is_enough })
     }

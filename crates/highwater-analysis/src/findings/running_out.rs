@@ -3,12 +3,14 @@
 //! A slip whose cure is enough comes first. Otherwise the job is too large as it stands, and gets the
 //! finding `batch` or `model_data` with the mildest changes that fit.
 
+use super::evaluation_batch;
 use super::promise::Verdict;
 use super::run::{Run, total};
 use crate::replay::Change;
+use highwater_status::evidence::TraceKind;
 use highwater_status::facts::Call;
 use highwater_status::text::size;
-use highwater_status::{Finding, FindingKind, Kind, Level, Origin, Phase, build};
+use highwater_status::{Finding, FindingKind, Kind, Level, Origin, build};
 
 /// Puts the cause at the head of `verdicts`.
 pub(super) fn lead_with_cause(run: &Run<'_>, verdicts: &mut Vec<Verdict>) {
@@ -43,12 +45,15 @@ pub(super) fn lead_with_cause(run: &Run<'_>, verdicts: &mut Vec<Verdict>) {
         .filter_map(|(at, it)| Some((rank(it)?, at)));
     let known = ranked.min().map(|(_, at)| verdicts.remove(at));
     let planned = || {
-        evaluation_batch(run)
+        evaluation_batch::ran_out(run)
             .or_else(|| too_large(run))
             .or_else(|| no_plan(run))
     };
     let mut cause = known.or_else(|| planned().map(Verdict::from));
-    if cause.is_none() {
+    if cause.is_some() {
+        // A cache has gaps whenever a device is full, and closing them wouldn't be enough.
+        verdicts.retain(|it| it.finding.kind != Cache);
+    } else {
         let is_candidate =
             |it: &&Verdict| !matches!(it.finding.kind, NoGradient | Leak | UntrackedWeights);
         let candidates = verdicts.iter().enumerate().filter(|it| is_candidate(&it.1));
@@ -59,40 +64,6 @@ pub(super) fn lead_with_cause(run: &Run<'_>, verdicts: &mut Vec<Verdict>) {
         cause.finding.level = Level::Fault;
         verdicts.insert(0, cause);
     }
-}
-
-/// An evaluation has a batch size of its own, with which all of its memory grows.
-fn evaluation_batch(run: &Run<'_>) -> Option<Finding> {
-    let failure = run.fatal_failure()?;
-    let moment = Some(&failure.moment).filter(|it| it.location.phase == Phase::Eval)?;
-    let (own, requested) = (
-        moment.origins?[Origin::Eval],
-        failure.request.as_ref()?.bytes,
-    );
-    let room = run
-        .room()?
-        .checked_sub(moment.allocated.saturating_sub(own))?;
-    // The pass didn't finish, and its next blocks may be as large as the refused one.
-    let need = total([own, requested.saturating_mul(3)]);
-    let parts = need
-        .div_ceil(room.max(1))
-        .checked_next_power_of_two()?
-        .max(2);
-    let most = run.measured.facts.eval_batch.unwrap_or(64);
-    (parts <= most).then(|| {
-        build!(Finding {
-            kind: FindingKind::Batch,
-            bytes: total([own, requested]),
-            phase: Some(Phase::Eval),
-            source: run.line_of(Call::Evaluate),
-            text: format!(
-                "One batch of the evaluation needs over {}, and there is room for {}.",
-                size(total([own, requested])),
-                size(room)
-            ),
-            cure: (run.advice().split_evaluation).replace("{parts}", &parts.to_string()),
-        })
-    })
 }
 
 fn too_large(run: &Run<'_>) -> Option<Finding> {
@@ -138,10 +109,11 @@ fn too_large(run: &Run<'_>) -> Option<Finding> {
             FindingKind::Batch,
             need.saturating_sub(fixed),
             format!(
-                "A step{} needs about {}, and there is room for {}.",
+                "A step{} needs about {}, and there is room for {}.{}",
                 seen.map_or(String::new(), |it| format!(" with a batch of {it}")),
                 size(need),
-                size(room)
+                size(room),
+                refused_tensor(run).unwrap_or_default()
             ),
         ),
     };
@@ -152,6 +124,9 @@ fn too_large(run: &Run<'_>) -> Option<Finding> {
     Some(build!(Finding {
         kind,
         bytes,
+        source: run
+            .line_of(Call::Forward)
+            .filter(|_| kind == FindingKind::Batch),
         text,
         cure: format!(
             "{} The peak would be about {}.{caveat}",
@@ -159,6 +134,16 @@ fn too_large(run: &Run<'_>) -> Option<Finding> {
             size(peak)
         ),
     }))
+}
+
+/// Says what the refused block is, if it is a good part of the memory.
+fn refused_tensor(run: &Run<'_>) -> Option<String> {
+    let block = run.device.trace(TraceKind::Failed)?.refused?;
+    let tensor = run.evidence.tensors.get(block.tensor? as usize)?;
+    let is_logits =
+        tensor.shape.len() > 1 && tensor.shape.last().copied() == run.measured.facts.outputs;
+    let what = if is_logits { "the logits, as " } else { "" };
+    (block.bytes >= run.measured.peak / 10).then(|| format!(" It ran out on {what}{tensor}."))
 }
 
 /// Model data that fills the device where nothing can be replayed, as while a model is loaded.

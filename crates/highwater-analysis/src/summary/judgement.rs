@@ -1,15 +1,15 @@
 //! Whether the absence of a finding says anything.
 
-use super::{Finding, Summary};
+use super::{Ending, Finding, Summary};
 use crate::findings::{STEPS_TO_JUDGE_OUTLIERS, steps_to_judge_growth};
 use crate::words::text::count;
 use highwater_status::FindingKind as Kind;
 
 impl Summary {
-    /// Says that no fault was found, unless one was, the job ended badly, or no rule has run.
+    /// Says that no fault was found, unless one was, the job died, or no rule has run.
     pub fn all_clear(&self) -> Option<String> {
         let is_suspect = self.findings.iter().any(Finding::is_fault)
-            || self.bad_exit().is_some()
+            || self.exit.as_ref().is_some_and(Ending::is_death)
             || self.possible_leak().is_some();
         if is_suspect || !self.tells_of_whole_run {
             return None;

@@ -1,5 +1,6 @@
 //! The lines that tell of a whole GPU, and of the process on the host.
 
+use super::NOISE_BYTES;
 use super::Summary;
 use crate::words::text::{bytes, count};
 use highwater_status::ExitReason;
@@ -94,7 +95,7 @@ impl Summary {
     /// `at most 1.2 GiB in the process, 400 MiB in 4 workers, 210 MiB of mapped files`.
     pub fn resident_sentence(&self) -> Option<String> {
         let resident = self.resident?;
-        let some = |size: Option<u64>| size.filter(|&size| size > 0).map(bytes);
+        let some = |size: Option<u64>| size.filter(|&size| size >= NOISE_BYTES).map(bytes);
         let workers = some(resident.workers).zip(resident.worker_count);
         let parts = [
             Some(format!(

@@ -135,7 +135,7 @@ const LIGHTNING: Advice = Advice {
     bf16: "Give the `Trainer` `precision=\"bf16-true\"`.",
     shards: "Give the `Trainer` `devices={ranks}` and an `FSDPStrategy` whose `auto_wrap_policy` names the blocks.",
     bucket_view: "Give the `Trainer` `strategy=DDPStrategy(gradient_as_bucket_view=True)`.",
-    reduce_results: "Reduce each batch's outputs in `validation_step` before you keep them, or update a metric there.",
+    reduce_results: "Reduce each batch's outputs in `validation_step` or `predict_step` before you keep them, or update a metric there.",
     ..PYTORCH
 };
 

@@ -16,11 +16,11 @@ use crate::source::built_in::{BuiltIn, gpus_in_use};
 use crate::source::cubecl;
 use highwater_analysis::findings;
 use highwater_runtime::{Lock, Warnings, problem};
-use highwater_status::evidence::{DeviceEvidence, Evidence};
 use highwater_status::{
     DeviceId, DeviceStatus, LastStep, Observed, OutOfMemory, Phase, PhasePeak, Status, build,
 };
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -50,8 +50,7 @@ struct Memory {
     chosen_rows: BTreeSet<Position>,
     /// The stretch that was running, and when it was first seen.
     stretch: Option<((Option<u64>, u64), Instant)>,
-    /// The batch sizes, and the peak, the room and the traces that they were worked out from.
-    batch_sizes: (Vec<u64>, (Option<u64>, Option<u64>)),
+    findings: findings::Memo,
 }
 
 /// Takes one tracker's statuses.
@@ -114,9 +113,14 @@ impl StatusTaker {
                 (stored.measurements.curves).extend(samples.take_curves(DeviceId::Cpu));
             }
             builder.add_traces(&mut stored, summary);
-            (described.findings, described.notes) = findings::find(&builder.evidence, &stored);
-            (described.batch, described.largest_batch) =
-                self.batch_sizes(&builder.evidence, &stored);
+            // The replays take too long to run under a lock.
+            let mut memo = take(&mut self.memory.lock().entry(device.id()).or_default().findings);
+            if occasion != Occasion::Periodic {
+                memo = findings::Memo::default();
+            }
+            (described.findings, described.notes) = memo.find(&builder.evidence, &stored);
+            (described.batch, described.largest_batch) = memo.batch_sizes;
+            self.memory.lock().entry(device.id()).or_default().findings = memo;
             builder.evidence.devices.push(stored);
             described.notes.extend(lookup.take_hint());
             described
@@ -260,26 +264,6 @@ impl StatusTaker {
                 .filter(|_| is_slow_or_first && summary.leading.is_some() && !summary.is_unobserved)
                 .map(|_| namer.moment(&summary.now)),
         })
-    }
-
-    /// The search for the largest batch takes milliseconds, and its answer seldom changes.
-    fn batch_sizes(
-        &self,
-        tables: &Evidence,
-        device: &DeviceEvidence,
-    ) -> (Option<u64>, Option<u64>) {
-        let measured = &device.measurements;
-        let traces =
-            (device.traces.iter()).flat_map(|it| [it.steps_before, it.events.len() as u64]);
-        let has_trained = u64::from(measured.last_finished_step > Some(0));
-        let key = [measured.peak, measured.room.unwrap_or(0), has_trained];
-        let key: Vec<_> = key.into_iter().chain(traces).collect();
-        let mut memory = self.memory.lock();
-        let known = &mut memory.entry(device.device).or_default().batch_sizes;
-        if known.0 != key {
-            *known = (key, findings::batch_sizes(tables, device));
-        }
-        known.1
     }
 
     /// A note, and one warning, if the pool holds cubecl's pages.

@@ -179,7 +179,7 @@ fn layers_that_an_adapter_estimates_share_the_blocks_in_no_scope() {
         })
     });
     let text = run.finding(Activations).unwrap().text;
-    let layers = "layer.* (4 × 16.0 MiB), code outside any scope (16.0 MiB).";
+    let layers = "layer.* (4 × 16.0 MiB), code outside the layers (16.0 MiB).";
     assert!(text.ends_with(layers), "{text}");
 }
 

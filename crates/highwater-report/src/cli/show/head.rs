@@ -1,7 +1,9 @@
 //! The first lines of `show`, which answer the user's question. The most urgent comes first.
 
 use highwater_analysis::run::Run;
-use highwater_analysis::summary::{Ending, Failure, Finding, Moment, Summary, card_sentence};
+use highwater_analysis::summary::{
+    Ending, Failure, Finding, Moment, NOISE_BYTES, Summary, card_sentence,
+};
 use highwater_analysis::words::text::{bytes, count, plain};
 
 const MAX_FINDINGS: usize = 8;
@@ -123,6 +125,10 @@ fn findings(findings: &[&Finding]) -> Vec<Line> {
 }
 
 fn other_device(summary: &Summary) -> Option<Line> {
+    // A GPU's trainer always has a few scalars on the host.
+    if !summary.is_on_gpu() && summary.findings.is_empty() && summary.highest_bytes? < NOISE_BYTES {
+        return None;
+    }
     let (name, peak) = (summary.device.as_ref()?.name, bytes(summary.highest_bytes?));
     let findings = match summary.findings.len() as u64 {
         0 => String::new(),
