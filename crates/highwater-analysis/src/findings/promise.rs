@@ -7,7 +7,7 @@ use crate::words::advice;
 use highwater_status::facts::Call;
 use highwater_status::measurements::PhaseVisit;
 use highwater_status::text::size;
-use highwater_status::{Finding, Level};
+use highwater_status::{Finding, Level, Phase};
 
 /// A slip that costs less than this part of the peak is only an option.
 const FAULT_DIVISOR: u64 = 10;
