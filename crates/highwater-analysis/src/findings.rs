@@ -16,9 +16,11 @@ mod memo;
 mod neighbour;
 mod no_gradient;
 mod optimizer_temporaries;
+mod orphaned_graphs;
 mod other_memory;
 mod outlier_step;
 mod outside_allocator;
+mod piles;
 mod promise;
 mod results_kept;
 mod run;
@@ -50,7 +52,7 @@ const RULES: [fn(&Run<'_>) -> Option<Finding>; 6] = [
 const RULES_WITH_REPLAY: [fn(&Run<'_>) -> Option<Verdict>; 11] = [
     graph_kept::after_backward,
     graph_kept::without_backward,
-    graph_kept::in_evaluation,
+    |run| graph_kept::in_evaluation(run).or_else(|| orphaned_graphs::find(run)),
     results_kept::find,
     checkpointing_off::find,
     unused_gradients::find,
@@ -84,6 +86,7 @@ pub fn find(evidence: &Evidence, device: &DeviceEvidence) -> (Vec<Finding>, Vec<
     verdicts.extend(RULES_WITH_REPLAY.iter().filter_map(|rule| rule(&run)));
     (verdicts.iter_mut()).for_each(|it| it.finding.level = it.finding.level());
     (verdicts.iter_mut()).for_each(|it| leak::holders::add_holder(&run, &mut it.finding));
+    (verdicts.iter_mut()).for_each(|it| piles::add_holder(&run, &mut it.finding));
     let all: Vec<_> = verdicts.iter().map(|it| it.finding.clone()).collect();
     verdicts.retain(|it| !all.iter().any(|cause| explains(&run, cause, &it.finding)));
     verdicts.sort_by_key(|Verdict { finding, .. }| {
@@ -130,6 +133,10 @@ fn explains(run: &Run<'_>, cause: &Finding, other: &Finding) -> bool {
     use FindingKind::*;
     let is_larger = cause.bytes >= other.bytes / 2;
     match (cause.kind, other.kind) {
+        // A graph also keeps what other phases have made for it, such as its batch.
+        (Leak, Leak) => {
+            cause.holder.is_some() && cause.holder == other.holder && cause.bytes > other.bytes
+        }
         (Leak, other_kind)
             if other_kind != Leak && cause.holder.is_some() && cause.holder == other.holder =>
         {

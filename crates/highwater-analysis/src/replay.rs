@@ -129,7 +129,12 @@ impl<'a> Replay<'a> {
             lives.value_bytes = value_bytes(measured.facts.weights_dtype.as_deref());
             lives.is_unfinished |= lives.step.is_some() && lives.step > measured.last_finished_step;
         }
-        if stretches.iter().all(|it| it.step.is_none()) {
+        // A job that only evaluates is known to have no steps once it has finished.
+        let only_evaluates = measured.has_ended
+            && measured.failure.is_none()
+            && measured.phases.contains_key(&Phase::Eval);
+        if stretches.iter().all(|it| it.step.is_none()) && (stretches.is_empty() || !only_evaluates)
+        {
             return Err(Unknown::NoStep);
         }
         let batch = batch::tell_growth(&mut stretches, measured);

@@ -6,4 +6,5 @@ pub(crate) mod cures;
 pub(crate) mod holders;
 pub mod names;
 pub mod out_of_memory;
+pub(crate) mod piles;
 pub mod text;

@@ -59,6 +59,26 @@ pub fn moving_average(setting: &Setting) -> Result<()> {
     Ok(())
 }
 
+pub fn hidden_state(setting: &Setting) -> Result<()> {
+    struct Score(#[expect(dead_code)] (usize, f64));
+    let mut trainer = Trainer::new(setting, Vocabulary::SMALL)?;
+    let mut state = Tensor::zeros((TOKENS, WIDTH), DType::F32, &setting.device)?;
+    let (mut scores, mut log) = (Vec::new(), Vec::new());
+    for step in 0..setting.steps {
+        let batch = trainer.batch(TOKENS)?;
+        let _step = hw::enter_step()?;
+        state = (trainer.features(&batch)? + &state)?.tanh()?;
+        let loss = trainer.loss_of(&state, &batch)?;
+        if setting.is_cured {
+            state = state.detach();
+        }
+        scores.push(Score((step, loss.to_scalar::<f32>()?.into())));
+        log.push(format!("step {step}"));
+        trainer.update(loss)?;
+    }
+    Ok(())
+}
+
 /// The twin's cache grows too, but it has a name.
 pub fn growing_cache(setting: &Setting) -> Result<()> {
     let mut trainer = Trainer::new(setting, Vocabulary::SMALL)?;

@@ -5,6 +5,7 @@ mod frozen;
 mod leaks;
 mod peaks;
 mod refusals;
+mod reported;
 mod trainer;
 
 use candle_core::{Device, Result};
@@ -24,6 +25,8 @@ enum Case {
     RunningTotal,
     /// A moving average of the weights keeps its graph.
     MovingAverage,
+    /// A hidden state keeps its graph, beside harmless lists that grow too.
+    HiddenState,
     /// A cache grows without limit.
     GrowingCache,
     /// Every hundredth step keeps 8 MiB.
@@ -60,6 +63,18 @@ enum Case {
     UntrackedBase,
     /// A LoRA keeps the gradients of its frozen base.
     LoraGradients,
+    /// A model for generation is built from variables.
+    GenerationFromVariables,
+    /// A large tensor is shadowed, and not dropped.
+    ShadowedTensor,
+    /// A data set's cached encodings keep their graphs.
+    CachedLatents,
+    /// A frozen base gets gradients.
+    FrozenBase,
+    /// A frozen model's statistics are variables.
+    StatisticsAreVariables,
+    /// A mask is cached for each length.
+    MaskForEachLength,
     /// The first step asks for more than any device has.
     TooLarge,
     /// Another process fills the GPU.
@@ -108,6 +123,7 @@ fn main() -> Result<()> {
         Case::KeptLosses => leaks::kept_losses,
         Case::RunningTotal => leaks::running_total,
         Case::MovingAverage => leaks::moving_average,
+        Case::HiddenState => leaks::hidden_state,
         Case::GrowingCache => leaks::growing_cache,
         Case::RareJumps => leaks::rare_jumps,
         Case::SmallLeak => leaks::small_leak,
@@ -126,6 +142,12 @@ fn main() -> Result<()> {
         Case::CutGraph => peaks::cut_graph,
         Case::UntrackedBase => frozen::untracked_base,
         Case::LoraGradients => frozen::lora_gradients,
+        Case::GenerationFromVariables => reported::generation_from_variables,
+        Case::ShadowedTensor => reported::shadowed_tensor,
+        Case::CachedLatents => reported::cached_latents,
+        Case::FrozenBase => reported::frozen_base,
+        Case::StatisticsAreVariables => reported::statistics_are_variables,
+        Case::MaskForEachLength => reported::mask_for_each_length,
         Case::TooLarge => refusals::too_large,
         Case::Neighbour => refusals::neighbour,
         Case::FillCard => return refusals::fill_card(&setting),

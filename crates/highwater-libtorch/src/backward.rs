@@ -79,6 +79,13 @@ impl Drop for Backward {
     }
 }
 
+/// Runs `work`, and tells whether it has built a graph on this thread and begun no backward pass.
+pub fn builds_unused_graph<T>(work: impl FnOnce() -> T) -> (T, bool) {
+    let counts = || (tapes::with_own(|_, number| number), PASSES.load(Relaxed));
+    let ((nodes, passes), result, after) = (counts(), work(), counts());
+    (result, after.0 > nodes && after.1 == passes)
+}
+
 /// Tells the shim how to follow the passes that are running.
 fn count_pass(is_quiet: bool, change: i32) {
     let mut running = lock(&RUNNING);

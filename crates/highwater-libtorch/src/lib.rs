@@ -26,7 +26,7 @@ mod weights;
 mod workspaces;
 
 pub use allocators::find_sources_with;
-pub use backward::Backward;
+pub use backward::{Backward, builds_unused_graph};
 pub use ffi::{Shim, TensorRef};
 pub use gpu::{find_gpus, libtorchs_own_peak, sample_whole_gpu};
 pub use graph_pools::GraphPool;

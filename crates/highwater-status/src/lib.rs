@@ -41,6 +41,7 @@ mod macros;
 pub mod measurements;
 mod moment;
 pub mod other_memory;
+pub mod pile;
 mod privacy;
 mod profile;
 pub mod recording;

@@ -9,6 +9,7 @@ use crate::location::{Location, Phase};
 use crate::macros::{named_enum, records};
 use crate::moment::{Block, Moment};
 use crate::other_memory::{Card, Curve};
+use crate::pile::Pile;
 use crate::rows::{PhasePeak, ScopeRow};
 use crate::status::LastStep;
 use crate::trend::Trend;
@@ -84,6 +85,9 @@ records! {
         pub sites: Vec<GrowingSite>,
         /// The non-model data that was alive when the first step began, largest first.
         pub setup_sources: Vec<SourceBytes>,
+        /// In Rust, the lines behind the largest pile of each origin.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub piles: Vec<Pile>,
         /// The weights that optimizers hold.
         pub weights: Weights,
         /// The memory that no tensor accounts for. If the host isn't measured, the main device has

@@ -2,10 +2,12 @@
 
 use crate::shim::install;
 use crate::weights;
-use highwater::adapter::ignore_cuda_pools;
+use highwater::adapter::facts::Call;
+use highwater::adapter::{ignore_cuda_pools, uncounted, update_facts};
 use highwater::{Outcome, Phase};
-use highwater_libtorch::{Backward, FirstUpdate, KeptBlocks, Step, flow};
+use highwater_libtorch::{Backward, FirstUpdate, KeptBlocks, Step, builds_unused_graph, flow};
 use std::fmt::{Debug, Display};
+use std::panic::Location;
 use tch::{TchError, Tensor};
 
 /// Runs a job as [`highwater::run`] does, with libtorch's memory measured. See the
@@ -50,9 +52,18 @@ pub fn optimize<T>(update: impl FnOnce() -> T) -> T {
 
 /// Runs `work` as evaluation, inside a step or between steps. It doesn't turn gradients off: use
 /// [`tch::no_grad`] for that.
+#[track_caller]
 pub fn evaluate<T, E: Display + Debug>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    let caller = Location::caller();
     highwater::phase(Phase::Eval, || {
         flow::begin_pass(0, None);
-        work()
+        let (result, has_graph) = builds_unused_graph(work);
+        if has_graph {
+            let line = || format!("{}:{}", caller.file(), caller.line());
+            uncounted(|| {
+                update_facts(|facts| _ = facts.calls.insert(Call::GraphInEvaluation, line()))
+            });
+        }
+        result
     })
 }

@@ -15,6 +15,7 @@ mod measurements;
 mod moment;
 pub(crate) mod out_of_memory;
 pub(crate) mod outputs;
+mod piles;
 mod places;
 mod publisher;
 pub(crate) mod recorder;

@@ -4,6 +4,7 @@ mod address_set;
 pub(crate) mod backtrace;
 pub(crate) mod built_in;
 mod byte_count;
+pub(crate) mod collections;
 pub(crate) mod counting;
 pub(crate) mod cubecl;
 #[cfg(feature = "cuda")]
@@ -17,6 +18,7 @@ pub(crate) mod out_of_memory;
 pub(crate) mod probe;
 pub(crate) mod resident;
 mod rss;
+pub(crate) mod small_blocks;
 pub(crate) mod std_backtrace;
 pub(crate) mod workers;
 pub(crate) mod workspaces;

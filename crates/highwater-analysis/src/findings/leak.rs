@@ -232,7 +232,11 @@ fn finding(run: &Run<'_>, sum: &Suspect, sites: &[Suspect]) -> Finding {
                 pace(&growth, "")
             );
             finding.cure = format!("{cure} {}", run.cures().name);
-            saving::promise(run, &mut finding, &let_go);
+            super::piles::add_holder(run, &mut finding);
+            // No replay can free blocks that aren't known.
+            if sum.site.is_some() {
+                saving::promise(run, &mut finding, &let_go);
+            }
         }
     }
     finding

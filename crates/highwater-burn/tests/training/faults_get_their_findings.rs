@@ -1,10 +1,10 @@
 use crate::model::{HIDDEN, Net, WIDTH, flex, train, update};
 use crate::{Job, MIB, assert_near, turn};
 use burn::module::Param;
-use burn::nn::{Embedding, EmbeddingConfig};
+use burn::nn::{Embedding, EmbeddingConfig, LinearConfig};
 use burn::optim::{AdamWConfig, GradientsParams, SgdConfig};
 use burn::prelude::*;
-use highwater::status::FindingKind::*;
+use highwater::status::{Finding, FindingKind::*};
 use highwater_burn::{self as hw, Tracked};
 
 const ROWS: usize = 1536;
@@ -31,6 +31,37 @@ pub fn assert_a_leak_is_found(device: &Device) -> Job {
     job
 }
 
+/// The code of the line that the finding names as its holder.
+fn line_of_holder(finding: Finding) -> &'static str {
+    let source = finding.holder.as_ref().and_then(|it| it.source.as_ref());
+    let number = source.and_then(|it| it.split_once("their_findings.rs:")?.1.parse::<usize>().ok());
+    let mut lines = include_str!("faults_get_their_findings.rs").lines();
+    lines
+        .nth(number.unwrap_or_else(|| panic!("{finding:?}")) - 1)
+        .unwrap()
+        .trim()
+}
+
+pub fn assert_holders_are_named(device: &Device) {
+    for (is_average, code) in [(true, "average = average"), (false, "kept.push(")] {
+        let (job, mut optimizer) = (Job::on(device), SgdConfig::new().init());
+        let mut model = hw::track(LinearConfig::new(64, 64).init(device));
+        let (mut average, mut kept) = (model.weight.val().detach(), Vec::new());
+        for _ in 0..20 {
+            let _step = hw::enter_step();
+            let output = model.forward(Tensor::<2>::ones([64, 64], device));
+            if is_average {
+                average = average * 0.99 + model.weight.val().tanh() * 0.01;
+            } else {
+                kept.push(output.clone().detach());
+            }
+            model = update(model, &mut optimizer, output.mean());
+        }
+        let line = line_of_holder(job.finding(Leak));
+        assert!(line.starts_with(code), "{line}");
+    }
+}
+
 pub fn assert_activations_and_an_outlier_are_found(device: &Device) {
     let job = Job::on(device);
     let mut optimizer = SgdConfig::new().init();
@@ -55,6 +86,24 @@ fn a_leak_has_its_line() {
         .source
         .unwrap();
     assert!(source.contains("faults_get_their_findings.rs"), "{source}");
+}
+
+#[test]
+fn holders_are_named() {
+    let _turn = turn();
+    assert_holders_are_named(&flex());
+}
+
+#[test]
+fn an_episode_that_goes_backward_is_no_unused_graph() {
+    let (_turn, job) = (turn(), Job::start());
+    let (mut model, mut optimizer) = (hw::track(Net::new(&flex())), SgdConfig::new().init());
+    for _ in 0..3 {
+        let rewards = Vec::from_iter((0..20).map(|_| model.loss(128)));
+        let _step = hw::enter_step();
+        model = update(model, &mut optimizer, Tensor::cat(rewards, 0).sum());
+    }
+    assert!(job.device().lifetime_peak.unwrap() > 2 * MIB && !job.has(GraphKept));
 }
 
 #[test]

@@ -123,6 +123,10 @@ gpu_tests! {
         assert_a_leak_is_found(&gpu().0);
     }
 
+    fn holders_are_named_by_what_stays_on_the_host() {
+        assert_holders_are_named(&gpu().0);
+    }
+
     fn activations_and_an_outlier_are_found() {
         assert_activations_and_an_outlier_are_found(&gpu().0);
     }

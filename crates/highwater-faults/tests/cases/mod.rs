@@ -1,14 +1,22 @@
 //! The checks that hold on the CPU and on a GPU alike. The crate's `IS_GPU` says which it is.
 
+mod bug;
+mod reported;
 pub mod run;
 
 use highwater::Phase;
 use highwater::status::FindingKind::*;
+pub use reported::reported_bugs_are_explained;
 use run::{MIB, Run, assert_saving, pair};
 
 pub fn losses_in_a_list_or_a_total_leak_the_forward_pass() {
-    for case in ["kept-losses", "running-total"] {
-        let (leak, faulty, _) = pair(case, 16, Leak);
+    for (case, store) in [
+        ("kept-losses", "losses.push"),
+        ("running-total", "total = "),
+    ] {
+        let (leak, faulty, cured) = pair(case, 16, Leak);
+        faulty.assert_holder(&leak, store);
+        assert_saving(&leak, &faulty, &cured);
         assert_eq!(leak.phase, Some(Phase::Forward));
         assert!(leak.scope.as_ref().unwrap().starts_with("blocks."));
         faulty.assert_source(&leak, "up.forward(&x)");
@@ -21,7 +29,14 @@ pub fn a_moving_average_leaks_between_steps() {
     let (leak, faulty, _) = pair("moving-average", 16, Leak);
     assert_eq!((leak.phase, &leak.scope), (Some(Phase::Other), &None));
     faulty.assert_source(&leak, "* 0.99");
+    faulty.assert_holder(&leak, "*average = ");
     faulty.assert_rate(&leak);
+}
+
+pub fn a_hidden_state_is_named_and_not_the_lists_that_grow_beside_it() {
+    let (leak, faulty, _) = pair("hidden-state", 17, Leak);
+    faulty.assert_holder(&leak, ".tanh()");
+    assert!(leak.cure.contains("as a state"), "{leak:?}");
 }
 
 pub fn a_growing_cache_leaks_until_it_has_a_name() {
@@ -57,8 +72,9 @@ pub fn four_kib_a_step_are_found_among_batches_of_varying_length() {
 }
 
 pub fn graphs_leak_though_an_epoch_or_a_buffer_bounds_them() {
-    for case in ["epoch-total", "recent-losses"] {
+    for (case, store) in [("epoch-total", "total + "), ("recent-losses", "push_front")] {
         let (leak, faulty, cured) = pair(case, 18, Leak);
+        faulty.assert_holder(&leak, store);
         assert!(leak.text.starts_with("The graphs of up to 5 earlier steps"));
         faulty.assert_source(&leak, "up.forward(&x)");
         let real = faulty.peak() - cured.peak();
@@ -70,10 +86,13 @@ pub fn a_leak_is_found_under_a_sawtooth() {
     let (leak, faulty, _) = pair("leak-under-sawtooth", 100, Leak);
     assert!((28 << 10..36 << 10).contains(&leak.bytes_per_step.unwrap()));
     faulty.assert_source(&leak, "pool.push");
+    faulty.assert_holder(&leak, "pool.push");
+    assert!(!leak.cure.contains("detach"), "{leak:?}");
 }
 
 pub fn tiny_items_leak_though_the_host_lists_none() {
     let (leak, faulty, _) = pair("tiny-items", 40, Leak);
+    faulty.assert_holder(&leak, "items.push");
     faulty.assert_rate(&leak);
 }
 
@@ -103,6 +122,7 @@ pub fn varying_batches_and_a_full_replay_buffer_are_healthy() {
 pub fn an_evaluation_that_sums_its_losses_keeps_their_graphs() {
     let (kept, faulty, cured) = pair("evaluation-sum", 4, GraphKept);
     assert_eq!(kept.phase, Some(Phase::Eval));
+    faulty.assert_holder(&kept, "sum = (sum");
     assert_saving(&kept, &faulty, &cured);
 }
 
@@ -179,6 +199,7 @@ macro_rules! tests {
         $crate::cases::tests!([$(#[$attribute])?]
             losses_in_a_list_or_a_total_leak_the_forward_pass
             a_moving_average_leaks_between_steps
+            a_hidden_state_is_named_and_not_the_lists_that_grow_beside_it
             a_growing_cache_leaks_until_it_has_a_name
             three_rare_jumps_are_a_leak
             four_kib_a_step_are_found_among_batches_of_varying_length
@@ -196,6 +217,7 @@ macro_rules! tests {
             a_frozen_base_is_untracked
             a_lora_keeps_the_gradients_of_its_base
             a_job_that_runs_out_in_its_first_step_prints_why
+            reported_bugs_are_explained
         );
     };
     (@one [$($attribute:tt)*] $name:ident) => {

@@ -105,7 +105,16 @@ impl Run {
 
     /// Checks that the finding's source is a line that has this code.
     pub fn assert_source(&self, finding: &Finding, code: &str) {
-        let source = finding.source.as_deref().unwrap();
+        self.assert_line(finding.source.as_deref().unwrap(), code);
+    }
+
+    /// The same for the line of its holder.
+    pub fn assert_holder(&self, finding: &Finding, code: &str) {
+        let holder = finding.holder.as_ref().expect("the finding has a holder");
+        self.assert_line(holder.source.as_deref().unwrap(), code);
+    }
+
+    fn assert_line(&self, source: &str, code: &str) {
         let (path, line) = source.rsplit_once(':').unwrap();
         let (_, text) = SOURCES
             .iter()

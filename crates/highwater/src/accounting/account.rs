@@ -429,7 +429,7 @@ impl Account {
             end: self.level().into(),
             is_measured,
         });
-        self.log.end_step(self.lifetime_peak());
+        (self.log).end_step(self.lifetime_peak(), self.level().non_model());
         self.tags = Tags::default();
         // Another thread's step may still be open.
         let step = self.regions.leading().and_then(|info| info.step);

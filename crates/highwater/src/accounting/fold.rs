@@ -7,6 +7,7 @@ mod blocks;
 pub(crate) mod entry;
 mod largest;
 pub(crate) mod origins;
+pub(crate) mod piles;
 pub(crate) mod quiet;
 pub(crate) mod sites;
 pub(crate) mod stacks;
@@ -86,6 +87,7 @@ pub(crate) struct Fold {
     origins: Origins,
     traces: Traces,
     quiet: quiet::QuietSteps,
+    piles: piles::Piles,
     history: OriginHistory,
     /// The phase that has been running since the last phase boundary.
     phase: Phase,
@@ -240,6 +242,7 @@ impl Fold {
         let at_end = self.divide(end, &self.instant());
         self.history.end_step(step, &at_end, self.model());
         self.traces.note_step_boundary(&self.table);
+        (self.piles).end_step(at_end.origins, &self.table);
         self.table.end_step(step);
         (self.origins).age(
             Origin::Earlier,

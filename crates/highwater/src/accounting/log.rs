@@ -8,6 +8,8 @@
 //! that needs an answer from the fold.
 
 pub(crate) mod built_in;
+pub(crate) mod growth;
+mod heap_search;
 mod marks;
 pub(crate) mod stack_budget;
 pub(crate) mod thread_site;

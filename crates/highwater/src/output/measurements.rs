@@ -2,6 +2,7 @@
 
 use super::framework;
 use super::moment::Namer;
+use super::piles;
 use super::places::Lookup;
 use crate::accounting::books::Books;
 use crate::accounting::fold::ByPhase;
@@ -69,6 +70,7 @@ pub(super) fn measure(
         baseline: origins.baseline.clone(),
         sites: summary.blocks.grown_sites.iter().map(site).collect(),
         setup_sources: by_source(stacks.get(&None), lookup),
+        piles: piles::name(&summary.blocks, lookup),
         weights,
     });
     build!(DeviceEvidence {

@@ -1,7 +1,7 @@
 //! Looks up the names, source lines and shapes that one status needs.
 
 use crate::accounting::books::Books;
-use crate::source::backtrace::{Source, StackId, source_of, unload_debug_info};
+use crate::source::backtrace::{Calls, Source, StackId, calls_of, source_of, unload_debug_info};
 use highwater_runtime::{Lock, spawn_background};
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -98,6 +98,11 @@ impl<'a> Lookup<'a> {
         let source = self.sources.get(stack)?;
         (self.has_lacked_line).set(self.has_lacked_line.get() || !source.has_line);
         Some(source.place)
+    }
+
+    /// All of the user's calls in a native stack trace.
+    pub fn calls(&self, stack: StackId) -> Option<Calls> {
+        self.source(stack).and_then(|_| calls_of(stack))
     }
 
     /// Has the stacks of the traces resolved. They are many, so only the last status waits for them,

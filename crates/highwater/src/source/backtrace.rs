@@ -21,7 +21,7 @@ mod unwind {
     }
 }
 
-pub(crate) use resolver::Source;
+pub(crate) use resolver::{Calls, Source};
 pub(crate) use table::StackId;
 
 use highwater_runtime::{Lock, LockGuard, ProcessLocal, Uncounted};
@@ -40,8 +40,14 @@ static STACKS: Table = Table::new();
 /// This may allocate, so a caller inside an allocator must hold [`Uncounted`] and guard against
 /// being entered again. It returns `None` when the table of stacks is full, in a forked child, and
 /// on a stack that isn't the thread's own, such as a coroutine's.
-#[inline(never)]
+#[inline(always)]
 pub(crate) fn capture() -> Option<StackId> {
+    capture_with(intern_frames)
+}
+
+/// Like [`capture`], but leaves it to `keep` to store the return addresses.
+#[inline(never)]
+pub(crate) fn capture_with<T>(keep: impl FnOnce(&[usize]) -> Option<T>) -> Option<T> {
     if is_forked_child() {
         return None;
     }
@@ -49,7 +55,12 @@ pub(crate) fn capture() -> Option<StackId> {
     let count = unwind::walk(&mut frames);
     // The first frame is this function's.
     let callers = frames.get(1..count).filter(|callers| !callers.is_empty())?;
-    STACKS.intern(Stack::Frames(callers))
+    keep(callers)
+}
+
+/// Stores what [`capture_with`] has given.
+pub(crate) fn intern_frames(frames: &[usize]) -> Option<StackId> {
+    STACKS.intern(Stack::Frames(frames))
 }
 
 /// Returns an identifier for a place that the caller already knows, such as `train.py:63`. It
@@ -69,7 +80,19 @@ pub(crate) fn source_of(id: StackId) -> Option<Source> {
             place: place.to_owned(),
             has_line: true,
         }),
-        Stack::Frames(frames) => resolver()?.innermost_source(frames).cloned(),
+        Stack::Frames(frames) => resolver()?
+            .resolve(frames)?
+            .flat_map(|it| &it.sources)
+            .next()
+            .cloned(),
+    }
+}
+
+/// Returns all of the user's calls in a captured stack. After [`source_of`], it reads no file.
+pub(crate) fn calls_of(id: StackId) -> Option<Calls> {
+    match STACKS.get(id)? {
+        Stack::Place(_) => None,
+        Stack::Frames(frames) => Some(resolver()?.resolve(frames)?.collect()),
     }
 }
 

@@ -4,7 +4,7 @@
 use super::address_set::AddressSet;
 use super::byte_count::ByteCount;
 use super::probe::{Probe, ProbeError, Reading};
-use super::{host_events, workspaces};
+use super::{collections, host_events, workspaces};
 use highwater_runtime::Uncounted;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -100,7 +100,7 @@ fn note_new(block: *mut u8, layout: Layout) -> *mut u8 {
         note_refused(layout.size());
     } else if is_counted() {
         count(layout.size() as i64, layout.align());
-        host_events::allocated(block, layout.size());
+        host_events::allocated(block, layout.size(), layout.align());
         workspaces::allocated(block, layout);
     } else if !OWN_BLOCKS.insert(block.addr()) {
         count(layout.size() as i64, layout.align());
@@ -136,7 +136,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for CountingAllocator<A> {
         let was_own = OWN_BLOCKS.remove(old.addr());
         if !was_own {
             workspaces::freed(old, layout);
-            host_events::freed(old, layout.size());
+            host_events::freed(old, layout);
         }
         // SAFETY: as above.
         let new = unsafe { self.0.realloc(old, layout, size) };
@@ -147,7 +147,11 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for CountingAllocator<A> {
         if !was_own {
             count(bytes as i64 - layout.size() as i64, layout.align());
             if !Uncounted::is_active() {
-                host_events::allocated(block, bytes);
+                host_events::allocated(block, bytes, layout.align());
+                // SAFETY: the block is ours until it is returned, and has the old one's contents.
+                if unsafe { collections::has_grown(block, layout, bytes) } {
+                    host_events::grown();
+                }
             }
         } else if !OWN_BLOCKS.insert(block.addr()) {
             count(bytes as i64, layout.align());
@@ -162,7 +166,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for CountingAllocator<A> {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         if !OWN_BLOCKS.remove(block.addr()) {
             workspaces::freed(block, layout);
-            host_events::freed(block, layout.size());
+            host_events::freed(block, layout);
             count(-(layout.size() as i64), layout.align());
         }
         // SAFETY: as above.
@@ -205,7 +209,7 @@ pub(super) fn pinned() -> Option<u64> {
 }
 
 /// Any program has allocated something by the time that it builds a tracker.
-pub(super) fn is_installed() -> bool {
+pub(crate) fn is_installed() -> bool {
     IS_INSTALLED.load(Relaxed)
 }
 

@@ -4,7 +4,7 @@
 use super::ending::Ending;
 use super::lifecycle::Lifecycle;
 use crate::accounting::device::note_process_exit;
-use crate::accounting::log::built_in as blocks;
+use crate::accounting::log::{built_in as blocks, growth};
 use crate::output::{abort, out_of_memory};
 use crate::region::error_text::ErrorText;
 use crate::region::thread;
@@ -28,6 +28,7 @@ pub(super) fn install() {
         allocated: blocks::host_allocated,
         freed: blocks::host_freed,
         refused: on_host_refusal,
+        grown: growth::note_collection,
     });
     install_exit_handler();
     std_backtrace::prepare();

@@ -1,6 +1,7 @@
 //! Piles that have a bound, and that nobody wants. Their trends look like those of a replay buffer
 //! or a rollout, so what they hold has to decide.
 
+use super::super::piles;
 use super::super::run::{FLOOR, Run, scope_of, total};
 use super::saving::{self, LetGo};
 use super::{LEAST_BYTES, holders, place_of_site, source};
@@ -125,7 +126,10 @@ impl Pile<'_> {
         };
         match self.holding {
             Some(holding) => holders::explain(run, &mut finding, holding, &let_go),
-            None => saving::promise(run, &mut finding, &let_go),
+            None => {
+                piles::add_holder(run, &mut finding);
+                saving::promise(run, &mut finding, &let_go);
+            }
         }
         finding
     }

@@ -1,5 +1,6 @@
 //! Replays the run without the blocks that a leak's cure lets go of.
 
+use super::super::piles::free_headers;
 use super::super::run::Run;
 use crate::replay::{Change, Life, Lives};
 use highwater_status::measurements::GrowingSite;
@@ -29,10 +30,15 @@ pub(super) fn promise(run: &Run<'_>, finding: &mut Finding, let_go: &LetGo<'_>) 
     let edit = |stretch: &mut Lives| {
         let is_kept = |life: &&mut Life| life.born == 0 && (let_go.is_kept)(life);
         let kept = Vec::from_iter(stretch.lives.iter_mut().filter(is_kept));
-        let mut left = (let_go.freed)(kept.iter().map(|life| life.bytes).sum()).max(0.0);
+        let all: f64 = kept.iter().map(|life| life.bytes).sum();
+        let mut left = (let_go.freed)(all).max(0.0);
+        let share = (left / all.max(1.0)).min(1.0);
         for life in kept {
             let freed = life.bytes.min(left);
             (life.bytes, left) = (life.bytes - freed, left - freed);
+        }
+        if finding.holder.is_some() {
+            free_headers(run, stretch, share);
         }
     };
     if let Some(verdict) = run.promise(finding.clone(), &[Change::Edit(&edit)]) {

@@ -81,6 +81,7 @@ impl Fold {
             self.booked.made.insert(self.table.now, address);
         }
         self.table.insert(address, block);
+        self.piles.note_block(&block, &self.table);
         (self.traces).record(Recorded::Allocated(address, block), &self.table);
     }
 

@@ -3,6 +3,7 @@
 
 use super::largest::{largest_blocks, least_bytes};
 use super::origins::Breakdown;
+use super::piles::Pile;
 use super::sites::{SiteGrowth, Sites};
 use super::stacks::TracedBlock;
 use super::table::BlockTable;
@@ -10,6 +11,7 @@ use super::trace_buffer::{LazyTrace, TraceBuffer};
 use super::{Fold, OriginHistory};
 use crate::accounting::level::Level;
 use crate::accounting::position::Site;
+use crate::source::backtrace::StackId;
 use highwater_status::evidence::{Block, Reading};
 use highwater_status::{Kind, ModelBytes, Origin};
 
@@ -45,6 +47,8 @@ pub(crate) struct BlocksOfRun {
     /// is from before the first step or from a rising site. A job frees everything before its last
     /// status, so the present would tell nothing.
     pub traced: Vec<TracedBlock>,
+    pub piles: Vec<Pile>,
+    pub loop_stacks: Vec<StackId>,
 }
 
 /// The live blocks' bytes, as far as a holder may be to blame for them.
@@ -169,6 +173,8 @@ impl Fold {
             omitted: self.blocks_omitted,
             grown_sites: sites.grown().cloned().collect(),
             traced: traced.collect(),
+            piles: self.piles.all(),
+            loop_stacks: self.piles.loop_stacks(),
             described: self.traces.described(&self.table),
             worst_step: self.traces.worst_step(&self.table),
             typical: self.traces.typical(&self.table),

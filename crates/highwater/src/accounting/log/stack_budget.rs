@@ -173,7 +173,8 @@ fn leaking_sizes(growth: &SiteGrowth, step: u64) -> [RangeInclusive<u64>; 2] {
     let kept = growth.last_rise;
     let kept_sizes = match kept.blocks {
         0 | 1 => kept.bytes / 2..=kept.bytes.saturating_mul(2),
-        blocks => kept.bytes / blocks / 2..=kept.bytes,
+        // The root of a graph may be its smallest block.
+        _ => 0..=kept.bytes,
     };
     // A full buffer of graphs rises no more, but its blocks are replaced.
     let may_be_graphs = growth.site.position().phase == Phase::Forward && growth.rises.count >= 3;

@@ -1,8 +1,9 @@
 //! An account's end of a log. The meter's lock makes its holder the only writer.
 
+use super::heap_search::HeapSearch;
 use super::marks::Marks;
 use super::stack_budget::{StackBudget, Stacks};
-use super::{CaughtUp, Inside, Log, Refusal};
+use super::{CaughtUp, Inside, Log, Refusal, growth};
 use crate::accounting::fold::entry::Entry;
 use crate::accounting::ledger::Line;
 use crate::accounting::position::Site;
@@ -23,6 +24,7 @@ pub(crate) struct LogWriter {
     log: Arc<Log>,
     entries: Producer<(u64, Entry)>,
     until_wake: usize,
+    heap_search: HeapSearch,
     folding_thread: Arc<BackgroundThread>,
 }
 
@@ -42,6 +44,7 @@ impl LogWriter {
             log,
             entries,
             until_wake: BATCH,
+            heap_search: HeapSearch::default(),
             folding_thread: Arc::default(),
         }
     }
@@ -50,6 +53,7 @@ impl LogWriter {
     pub fn start(&self, tracker: u32, stacks: Stacks) {
         self.log.tracker.store(tracker, Relaxed);
         self.log.pass_boundary(Site::default());
+        growth::listen(&self.log);
         let log = Arc::clone(&self.log);
         let spawned = self.folding_thread.spawn("highwater-fold", move |thread| {
             while thread.rest(Duration::from_secs(3600)) {
@@ -90,8 +94,9 @@ impl LogWriter {
         }
     }
 
-    /// Tops up the budget for stack traces. `peak` is the run's so far.
-    pub fn end_step(&self, peak: u64) {
+    /// Tops up the budget for stack traces. `peak` is the run's so far, and `non_model` the step's end.
+    pub fn end_step(&mut self, peak: u64, non_model: u64) {
+        self.heap_search.end_step(non_model, &self.log);
         let _inside = Inside::begin();
         let events = self.log.event_count.load(Relaxed);
         let wants_suspects = self.log.appending.lock().budget.end_step(peak, events);

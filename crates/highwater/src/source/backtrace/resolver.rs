@@ -1,7 +1,9 @@
 //! Turns return addresses into places in the user's code.
 
-use super::debug_info::{DebugInfo, demangle};
-use super::user_code::{Project, UserCode, is_allocator};
+use super::debug_info::{DebugInfo, Location, demangle};
+use super::user_code::{
+    Project, UserCode, is_allocator, is_dependency_file, is_dependency_function, pushes_plain_data,
+};
 use crate::source::loaded_object::LoadedObject;
 use std::collections::BTreeMap;
 
@@ -14,37 +16,72 @@ pub(crate) struct Source {
     pub has_line: bool,
 }
 
+/// What one return address stands for. With inlining, that is several calls.
+#[derive(Default)]
+pub(super) struct Frame {
+    /// Those in the user's code, innermost first.
+    pub sources: Vec<Source>,
+    /// As in [`Calls`], for the calls inside those.
+    is_in_dependency: bool,
+    pushes_plain_data: bool,
+}
+
+/// The user's code in a whole stack.
+#[derive(Debug, Default)]
+pub(crate) struct Calls {
+    /// As [`Source::place`], innermost first.
+    pub lines: Vec<String>,
+    /// Whether the innermost line has called a dependency, and not only Rust's own library.
+    pub is_in_dependency: bool,
+    /// Whether it pushes an item that can hold no tensor, such as a string.
+    pub pushes_plain_data: bool,
+}
+
+impl<'a> FromIterator<&'a Frame> for Calls {
+    fn from_iter<I: IntoIterator<Item = &'a Frame>>(frames: I) -> Self {
+        let mut calls = Self::default();
+        for frame in frames {
+            if calls.lines.is_empty() {
+                calls.is_in_dependency |= frame.is_in_dependency;
+                calls.pushes_plain_data |= frame.pushes_plain_data;
+            }
+            (calls.lines).extend(frame.sources.iter().map(|source| source.place.clone()));
+        }
+        calls
+    }
+}
+
 /// Resolves addresses, and remembers each answer.
 ///
 /// Only the executable or library that Highwater is linked into can hold the user's code. Frames in
 /// other libraries are passed over, so their files are never read.
 pub(super) struct Resolver {
-    sources: BTreeMap<usize, Option<Source>>,
+    frames: BTreeMap<usize, Frame>,
     program: Option<Program>,
 }
 
 impl Resolver {
     pub const fn new() -> Self {
         Self {
-            sources: BTreeMap::new(),
+            frames: BTreeMap::new(),
             program: None,
         }
     }
 
-    /// Returns the source of the first of `frames` that lies in the user's code.
-    pub fn innermost_source(&mut self, frames: &[usize]) -> Option<&Source> {
-        for frame in frames {
-            if !self.sources.contains_key(frame) {
+    /// Returns the frame of each address, or `None` if the program's file can't be read.
+    pub fn resolve<'a>(
+        &'a mut self,
+        stack: &'a [usize],
+    ) -> Option<impl Iterator<Item = &'a Frame>> {
+        for address in stack {
+            if !self.frames.contains_key(address) {
                 // A failure to open the file isn't cached, since it may be a passing one.
                 self.program = self.program.take().or_else(Program::open);
-                let source = self.program.as_ref()?.source_at(*frame);
-                self.sources.insert(*frame, source);
-            }
-            if self.sources[frame].is_some() {
-                return self.sources[frame].as_ref();
+                let frame = self.program.as_ref()?.frame_at(*address);
+                self.frames.insert(*address, frame.unwrap_or_default());
             }
         }
-        None
+        Some(stack.iter().map(|address| &self.frames[address]))
     }
 
     /// Closes the program's file, and frees what was read from it.
@@ -82,7 +119,7 @@ impl Program {
         })
     }
 
-    fn source_at(&self, return_address: usize) -> Option<Source> {
+    fn frame_at(&self, return_address: usize) -> Option<Frame> {
         // A return address lies just after its call, which may be on another line.
         let call = Some(return_address - 1).filter(|call| self.object.contains(*call))?;
         let address = (call - self.object.base) as u64;
@@ -90,17 +127,34 @@ impl Program {
         if function.as_deref().is_some_and(is_allocator) {
             return None;
         }
-        let locations = self.debug_info.locations(address);
+        let (mut frame, locations) = (Frame::default(), self.debug_info.locations(address));
         if locations.is_empty() {
-            let function = function.filter(|name| self.user_code.has_function(name))?;
-            return Some(function_source(&function));
+            match function? {
+                name if self.user_code.has_function(&name) => {
+                    frame.sources.push(function_source(&name))
+                }
+                name => frame.is_in_dependency = is_dependency_function(&name),
+            }
+            return Some(frame);
         }
-        let location = locations.into_iter().find(|location| {
-            self.user_code.has_file(&location.file) && !is_allocator(&location.function)
-        })?;
+        for location in locations.iter().filter(|it| !is_allocator(&it.function)) {
+            if self.user_code.has_file(&location.file) {
+                frame
+                    .sources
+                    .extend(self.source_at(location, function.as_deref()));
+            } else if frame.sources.is_empty() {
+                frame.is_in_dependency |= is_dependency_file(&location.file);
+                frame.pushes_plain_data |= pushes_plain_data(&location.function);
+            }
+        }
+        Some(frame)
+    }
+
+    fn source_at(&self, location: &Location, function: Option<&str>) -> Option<Source> {
         let Some(line) = location.line else {
-            let name = demangle(&location.function).or(function)?;
-            return Some(function_source(&name));
+            return Some(function_source(
+                demangle(&location.function).as_deref().or(function)?,
+            ));
         };
         let path = self.user_code.short_path(&location.file);
         Some(Source {

@@ -73,23 +73,17 @@ impl UserCode {
     pub fn has_file(&self, file: &Path) -> bool {
         let path = self.short_path(file).to_string_lossy();
         let parts: Vec<&str> = path.split('/').collect();
-        let is_standard = path.starts_with("/rustc/")
-            || path.starts_with("/rust/deps/")
-            || path.contains("/rustlib/")
-            || path.contains("/src/rustc-");
         let is_dependency = parts.iter().any(|part| is_cargo_directory(part))
             || (parts.windows(3)).any(|three| three[0] == "vendor" && three[2] == "src");
-        path.ends_with(".rs") && !is_standard && !is_dependency && !self.is_in_framework(file)
+        path.ends_with(".rs")
+            && !is_standard_file(&path)
+            && !is_dependency
+            && !self.is_in_framework(file)
     }
 
     fn is_in_framework(&self, file: &Path) -> bool {
         let is_beside_main = (self.project.main_directory.iter()).any(|d| file.starts_with(d));
-        // Only the last `src` counts, since a user's project may lie in `~/burn/src/`.
-        let sources = file
-            .ancestors()
-            .find(|directory| directory.ends_with("src"));
-        let package = sources.and_then(|sources| sources.parent()?.file_name()?.to_str());
-        !is_beside_main && package.is_some_and(|package| is_framework(&crate_name(package)))
+        !is_beside_main && crate_of(file).is_some_and(|name| is_framework(&name))
     }
 
     /// Returns whether the user wrote the function with this demangled name. A method such as
@@ -103,7 +97,7 @@ impl UserCode {
 
     fn has_crate(&self, name: &str) -> bool {
         self.project.main_crate.as_deref() == Some(name)
-            || !(STANDARD_CRATES.split(' ').any(|standard| standard == name)
+            || !(is_standard_crate(name)
                 || is_framework(name)
                 || self.downloaded_crates.contains(name))
     }
@@ -115,6 +109,41 @@ pub(super) fn is_allocator(function: &str) -> bool {
     ["__rust_alloc", "__rust_realloc", "GlobalAlloc"]
         .iter()
         .any(|name| function.contains(name))
+}
+
+/// Of a file that isn't the user's: returns whether it belongs neither to Rust nor to this crate.
+pub(super) fn is_dependency_file(file: &Path) -> bool {
+    !is_standard_file(&file.to_string_lossy()) && crate_of(file).as_deref() != Some("highwater")
+}
+
+/// Like [`is_dependency_file`], for a demangled function.
+pub(super) fn is_dependency_function(name: &str) -> bool {
+    leading_crate(name).is_some_and(|name| !is_standard_crate(name) && name != "highwater")
+}
+
+/// Returns whether a function in the line tables, such as `push<alloc::string::String, …>`, adds
+/// an item that is made only of Rust's own types.
+pub(super) fn pushes_plain_data(function: &str) -> bool {
+    let types = function.split(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter));
+    let mut crates = types.filter_map(|path| Some(path.split_once("::")?.0));
+    function.starts_with("push") && function.contains('<') && crates.all(is_standard_crate)
+}
+
+fn is_standard_crate(name: &str) -> bool {
+    STANDARD_CRATES.split(' ').any(|standard| standard == name)
+}
+
+fn is_standard_file(path: &str) -> bool {
+    path.starts_with("/rustc/")
+        || path.starts_with("/rust/deps/")
+        || path.contains("/rustlib/")
+        || path.contains("/src/rustc-")
+}
+
+/// Only the last `src` counts, since a user's project may lie in `~/burn/src/`.
+fn crate_of(file: &Path) -> Option<String> {
+    let sources = file.ancestors().find(|folder| folder.ends_with("src"))?;
+    Some(crate_name(sources.parent()?.file_name()?.to_str()?))
 }
 
 fn is_framework(name: &str) -> bool {
