@@ -55,8 +55,8 @@ const THIN: Case = Case {
     },
     batch: 1,
     context: 8,
-    steps: 40,
-    others_every: Some(1),
+    steps: 120,
+    others_every: Some(6),
     ..GPT2
 };
 

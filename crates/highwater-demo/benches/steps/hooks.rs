@@ -30,7 +30,8 @@ pub fn run(is_on_gpu: bool) -> Result<()> {
         .try_for_each(compare)
 }
 
-fn compare(index: usize) -> Result<()> {
+/// Compares the settings for the case at this place in `CASES`.
+pub fn compare(index: usize) -> Result<()> {
     let case = CASES[index];
     let others = (case.others_every.iter()).flat_map(|&every| OTHERS.map(|other| (other, every)));
     // The second process with no tracker checks the method: it should add nothing.

@@ -1,7 +1,9 @@
 //! A training step's time: what a tracker adds on a GPU (`hooks`) and on the CPU (`cpu`), what one
 //! hook costs on both (`untracked`), and what each placement costs on a GPU (`placements`).
 //!
-//! `cargo bench -p highwater-demo [--features cuda] --bench steps [-- hooks|cpu|untracked|placements]`
+//! `cargo bench -p highwater-demo [--features cuda] --bench steps [-- hooks|thin|cpu|untracked|placements]`
+//!
+//! `thin` runs only that case of `hooks` in which the host sets the pace.
 
 mod cases;
 mod hooks;
@@ -45,6 +47,8 @@ fn main() -> anyhow::Result<()> {
     };
     if wants("hooks") {
         hooks::run(true)?;
+    } else if wants("thin") {
+        hooks::compare(THIN_ON_GPU)?;
     }
     if wants("untracked") {
         untracked::run(THIN_ON_GPU)?;

@@ -18,6 +18,7 @@
 #![allow(unsafe_code)]
 
 mod imports;
+mod pages;
 mod queries;
 #[cfg(test)]
 mod tests;
@@ -126,19 +127,25 @@ impl State {
         let bytes = bytes as u64;
         if status == OUT_OF_MEMORY {
             self.report_refusal(bytes, Some(stream));
-        } else if status == SUCCESS
-            && bytes > 0
-            && !self.queries.is_capturing(stream)
-            && let Some(ordinal) = self.queries.device(Some(stream))
-            && pool.is_none_or(|pool| self.queries.current_pool(ordinal) == Some(pool))
-        {
-            (self.on_event)(Event::Allocated {
-                ordinal,
-                // SAFETY: the call succeeded.
-                address: unsafe { *address },
-                bytes,
-            });
+        } else if status == SUCCESS && bytes > 0 {
+            // SAFETY: the call succeeded.
+            let address = unsafe { *address };
+            if let Some(ordinal) = pages::owner(address, || self.owner_of_new_block(stream, pool)) {
+                (self.on_event)(Event::Allocated {
+                    ordinal,
+                    address,
+                    bytes,
+                });
+            }
         }
+    }
+
+    /// The GPU whose current pool serves an allocation on `stream`, if one does.
+    fn owner_of_new_block(&self, stream: Handle, pool: Option<Handle>) -> Option<u32> {
+        let is_captured = self.queries.is_capturing(stream);
+        let ordinal = (!is_captured).then(|| self.queries.device(Some(stream)))??;
+        let is_current = pool.is_none_or(|pool| self.queries.current_pool(ordinal) == Some(pool));
+        is_current.then_some(ordinal)
     }
 
     fn report_refusal(&self, bytes: u64, stream: Option<Handle>) {

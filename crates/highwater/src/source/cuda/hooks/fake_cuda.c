@@ -10,18 +10,22 @@ typedef size_t Handle;
 enum { SUCCESS, INVALID_VALUE, OUT_OF_MEMORY };
 // Any other stream belongs to the device with the stream's number, and so does any other pool.
 enum { LEGACY_STREAM = 0, PER_THREAD_STREAM = 2, CAPTURING_STREAM = 9 };
-enum { CONTEXT_DEVICE = 1, CAPACITY = 1000, BAD_SIZE = 13 };
+enum { CONTEXT_DEVICE = 1, CAPACITY = 1000, BAD_SIZE = 13, PAGED_SIZE = 21 };
 
 #if defined(DRIVER)
 
 // The address that was freed last.
 Address last_freed;
+// How often the device of a stream was asked for.
+Address device_queries;
 
 // A block's address encodes the arguments, which shows that they arrived unchanged.
 static int allocate(Address *address, size_t bytes, Handle pool, Handle stream) {
   if (bytes > CAPACITY) return OUT_OF_MEMORY;
   if (bytes == BAD_SIZE) return INVALID_VALUE;
   *address = bytes ? bytes * 100 + pool * 10 + stream : 0;
+  // Such a block lies on a page of its stream's own. All others lie on the page of the null pointer.
+  if (bytes == PAGED_SIZE) *address = stream << 21;
   return SUCCESS;
 }
 
@@ -47,6 +51,7 @@ int cuStreamIsCapturing(Handle stream, int *status) {
 #ifndef BEFORE_CUDA_12_8
 int cuStreamGetDevice(Handle stream, int *device) {
   if (stream == CAPTURING_STREAM) __builtin_trap();
+  device_queries++;
   *device = stream == LEGACY_STREAM ? CONTEXT_DEVICE : (int)stream;
   return SUCCESS;
 }

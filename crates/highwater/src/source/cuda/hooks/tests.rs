@@ -87,6 +87,15 @@ fn check_hooks() {
     assert_eq!(call(AllocatePerThread, 64, 0, 0), allocated(2, 6400, 64));
     assert_eq!(call(AllocateFromPool, 64, 3, 3), allocated(3, 6433, 64));
 
+    // The driver is asked once for each page. A graph's pages never become known.
+    let queries = variable(c"device_queries");
+    for ordinal in [3, 4, 3, 4] {
+        let event = allocated(ordinal, u64::from(ordinal) << 21, 21);
+        assert_eq!(call(AllocateAsync, 21, 0, ordinal as Handle), event);
+        assert_eq!(call(AllocateAsync, 21, 0, CAPTURING_STREAM).2, []);
+    }
+    assert_eq!(variable(c"device_queries"), queries + 2);
+
     // The current pool counts none of these.
     assert_eq!(call(Allocate, 64, 0, 0), (0, 6400, vec![]));
     assert_eq!(call(AllocateFromPool, 64, 4, 3), (0, 6443, vec![]));
