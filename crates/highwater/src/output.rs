@@ -3,6 +3,7 @@
 //! Each part takes plain values, and knows no tracker.
 
 pub(crate) mod abort;
+mod analysis_schedule;
 pub(crate) mod chunk_spans;
 mod evidence;
 pub(crate) mod evidence_file;

@@ -1,5 +1,6 @@
 //! Turns a tracker's numbers into a [`Status`].
 
+use super::analysis_schedule::{AnalysisSchedule, Outline};
 use super::evidence::EvidenceBuilder;
 use super::evidence_file::NewestEvidence;
 use super::identity::Identity;
@@ -14,6 +15,7 @@ use crate::accounting::position::Position;
 use crate::accounting::summary::Summary;
 use crate::source::built_in::{BuiltIn, gpus_in_use};
 use crate::source::cubecl;
+use crate::source::host::thread_time;
 use highwater_analysis::findings;
 use highwater_runtime::{Lock, Warnings, problem};
 use highwater_status::{
@@ -59,6 +61,7 @@ pub(crate) struct StatusTaker {
     pub evidence: Arc<NewestEvidence>,
     row_limit: usize,
     began: Instant,
+    schedule: Lock<AnalysisSchedule>,
     memory: Lock<BTreeMap<DeviceId, Memory>>,
     sources: Arc<Sources>,
     has_said_blind: AtomicBool,
@@ -72,6 +75,7 @@ impl StatusTaker {
             evidence: Arc::default(),
             row_limit,
             began: Instant::now(),
+            schedule: Lock::default(),
             memory: Lock::default(),
             sources: Arc::default(),
             has_said_blind: false.into(),
@@ -99,12 +103,24 @@ impl StatusTaker {
         (status.resident, status.resident_peak) = (samples.resident, samples.resident_peak);
         let has_host = books.devices.index_of(DeviceId::Cpu).is_some();
         let lookup = Lookup::new(books, &self.sources, occasion.patience(), is_last);
+        let (outline, began) = (Outline::of(summaries.iter().map(|it| &it.1)), thread_time());
+        let mut schedule = self.schedule.lock();
+        let is_due =
+            schedule.is_due(outline, self.began.elapsed()) || occasion != Occasion::Periodic;
+        let mut earlier = (!is_due).then(|| schedule.devices.clone().into_iter());
+        drop(schedule);
         let mut builder = EvidenceBuilder::new(&identity.trainer, &books.names, &lookup);
         for (device, summary) in &summaries {
             let is_main = status.devices.is_empty();
             let mut described = self.describe(device, summary, books, &lookup, is_main);
             if is_last {
                 described.card = (samples.fullest_cards.remove(&device.id())).or(described.card);
+            }
+            if let Some(earlier) = earlier.as_mut().and_then(Iterator::next) {
+                (described.findings, described.notes) = (earlier.findings, earlier.notes);
+                (described.batch, described.largest_batch) = (earlier.batch, earlier.largest_batch);
+                status.devices.push(described);
+                continue;
             }
             // The findings' sources are resolved before the many of the traces.
             let mut stored = measure(&described, summary, books, &lookup, is_main, is_last);
@@ -129,7 +145,12 @@ impl StatusTaker {
             prepare_for_abort(&described, summary.refusal.is_some());
             status.devices.push(described);
         }
-        self.evidence.set(builder.evidence, is_last);
+        if is_due {
+            self.evidence.set(builder.evidence, is_last);
+            let mut schedule = self.schedule.lock();
+            schedule.note(outline, self.began.elapsed(), thread_time() - began);
+            schedule.devices.clone_from(&status.devices);
+        }
         self.sources.unload_if_idle();
         self.check_blind_probes(&mut status.devices, warnings);
         let open = summaries

@@ -112,7 +112,7 @@ pub(super) fn page_size() -> usize {
 
 /// The processor time that this thread has used.
 #[allow(unsafe_code)]
-pub(super) fn thread_time() -> Duration {
+pub(crate) fn thread_time() -> Duration {
     // SAFETY: `timespec` is plain integers, and the call writes only to it.
     let time = unsafe {
         let mut time: libc::timespec = std::mem::zeroed();

@@ -1,9 +1,10 @@
 //! What this process holds on the host, from the kernel's counters. A reading walks no page tables,
 //! so its cost doesn't depend on how much is mapped.
 
-use super::host::{field, thread_time};
+use super::host::field;
+use super::time_budget::TimeBudget;
 use std::sync::OnceLock;
-use std::time::Instant;
+use std::time::Duration;
 
 static PINNED: OnceLock<fn() -> Option<u64>> = OnceLock::new();
 
@@ -52,7 +53,7 @@ const FREE_BYTES: usize = 8;
 /// every tensor can grow for a long time.
 pub(crate) struct FreeHeap {
     read: Option<extern "C" fn() -> HeapFigures>,
-    next_at: Instant,
+    budget: TimeBudget,
 }
 
 impl FreeHeap {
@@ -65,19 +66,16 @@ impl FreeHeap {
                 libc::dlsym(libc::RTLD_DEFAULT, c"mallinfo2".as_ptr()),
             )
         };
-        let next_at = Instant::now();
-        Self { read, next_at }
+        let budget = TimeBudget::new(Duration::ZERO, 400);
+        Self { read, budget }
     }
 
     /// The free bytes, or `None` if it is too soon to ask again. A reading walks the free lists under
-    /// the heap's lock, so readings get no more than half a percent of the time.
+    /// the heap's lock, so readings get no more than a quarter percent of the time.
     pub fn bytes(&mut self) -> Option<u64> {
         let Some(read) = self.read else {
             return Some(0);
         };
-        let (now, before) = (Instant::now(), thread_time());
-        let free = (now >= self.next_at).then(|| read().0[FREE_BYTES])?;
-        self.next_at = now + thread_time().saturating_sub(before) * 200;
-        Some(free as u64)
+        self.budget.spend(|| read().0[FREE_BYTES] as u64)
     }
 }

@@ -4,16 +4,19 @@
 //! that. Only a walk over the worker's page tables does, and its cost grows with the worker's size.
 //! So the walks have a budget, and a pass over large workers is spread over many calls.
 
-use super::host::{field, thread_time};
+use super::host::field;
 use super::resident::Pages;
+use super::time_budget::TimeBudget;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// The name of the thread that reads this. A child that has one is a trainer, and no worker.
 pub(crate) const SAMPLER_THREAD: &str = "highwater-host";
 /// The walks may take this much processor time at once, and a hundredth of the time after that.
 const ALLOWANCE: Duration = Duration::from_millis(500);
+/// Searches in a process that has never had workers get this much, and then a thousandth of the time.
+const IDLE_ALLOWANCE: Duration = Duration::from_millis(20);
 /// The kernel's summary of a worker is good enough if it can't be wrong by more than this.
 const TOLERANCE: u64 = 8 << 20;
 
@@ -32,8 +35,9 @@ pub(crate) struct Workers {
     /// The workers that the running pass has yet to read.
     unread: Vec<u32>,
     pass: Pass,
-    /// When the walks so far will have been paid for.
-    paid_at: Instant,
+    has_had_workers: bool,
+    walks: TimeBudget,
+    idle_searches: TimeBudget,
 }
 
 impl Workers {
@@ -41,18 +45,25 @@ impl Workers {
         Self {
             unread: Vec::new(),
             pass: Pass::default(),
-            paid_at: Instant::now(),
+            has_had_workers: false,
+            walks: TimeBudget::new(ALLOWANCE, 100),
+            idle_searches: TimeBudget::new(IDLE_ALLOWANCE, 1000),
         }
     }
 
     /// Reads as many workers as the budget allows. Returns the pass if that has completed it.
     pub fn read(&mut self) -> Option<Pass> {
         if self.unread.is_empty() {
-            self.unread = self.if_affordable(find)??;
+            let budget = match self.has_had_workers {
+                true => &mut self.walks,
+                false => &mut self.idle_searches,
+            };
+            self.unread = budget.spend(find)??;
+            self.has_had_workers |= !self.unread.is_empty();
         }
         while let Some(&pid) = self.unread.last() {
             // A worker may have ended since the pass began.
-            if let Some(bytes) = self.if_affordable(|| own_pages(pid))? {
+            if let Some(bytes) = self.walks.spend(|| own_pages(pid))? {
                 self.pass.count += 1;
                 self.pass.bytes += bytes;
                 self.pass.anonymous += Pages::of(&pid.to_string()).map_or(0, |it| it.private);
@@ -61,13 +72,6 @@ impl Workers {
             self.unread.pop();
         }
         Some(std::mem::take(&mut self.pass))
-    }
-
-    fn if_affordable<T>(&mut self, work: impl FnOnce() -> T) -> Option<T> {
-        let (now, before) = (Instant::now(), thread_time());
-        let result = (self.paid_at <= now + ALLOWANCE * 100).then(work)?;
-        self.paid_at = self.paid_at.max(now) + thread_time().saturating_sub(before) * 100;
-        Some(result)
     }
 }
 
@@ -154,17 +158,5 @@ mod tests {
         assert_eq!(kib(&[[900, 100, 1000], [300, 500, 0]]), Some((100, 100)));
         assert_eq!(kib(&[[1200, 600, 1000]]), Some((0, 600)));
         assert_eq!(kib(&[]), None);
-    }
-
-    #[test]
-    fn walks_stop_when_the_allowance_is_spent() {
-        let mut workers = Workers::new();
-        let spin = || {
-            let until = thread_time() + ALLOWANCE * 2;
-            while thread_time() < until {}
-        };
-        assert!(workers.read().is_some());
-        assert_eq!(workers.if_affordable(spin), Some(()));
-        assert_eq!(workers.read(), None);
     }
 }
