@@ -73,10 +73,10 @@ def generation() -> Step:
         model, token = thin_gpt2().eval(), torch.zeros(1, 1, dtype=torch.long)
     cache = None
 
-    @torch.no_grad()  # type: ignore[untyped-decorator]
     def step() -> None:
         nonlocal token, cache
-        output = model(token, past_key_values=cache, use_cache=True)
+        with torch.no_grad():
+            output = model(token, past_key_values=cache, use_cache=True)
         token, cache = output.logits[:, -1:].argmax(-1), output.past_key_values
         if cache.get_seq_length() == 64:
             cache = None

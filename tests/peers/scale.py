@@ -5,6 +5,7 @@ programs, and runs on the CPU. Ten times the input should take at most ten times
 """
 
 import fcntl
+import itertools
 import json
 import os
 import re
@@ -80,9 +81,7 @@ def time_training(case: str, size: int, variables: dict[str, str]) -> str:
     assert process.stdout
     *times, exit_began = json.loads(process.stdout.readline())
     memory = wait(process)
-    start, build, *steps = (
-        f"{b - a:.3f}" for a, b in zip(times, times[1:], strict=False)
-    )
+    start, build, *steps = (f"{b - a:.3f}" for a, b in itertools.pairwise(times))
     end = time.time() - exit_began
     return f"start {start}, model {build}, steps {' '.join(steps)}, exit {end:.2f} s; {memory}"
 

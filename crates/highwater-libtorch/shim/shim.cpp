@@ -529,6 +529,8 @@ void follow_operations(const operations::Follower *follower) noexcept { operatio
 
 uint64_t next_number() noexcept { return at::sequence_number::peek(); }
 
+bool is_grad_enabled() noexcept { return c10::GradMode::is_enabled(); }
+
 uint64_t this_thread() noexcept { return at::RecordFunction::currentThreadId(); }
 
 }  // namespace
@@ -546,6 +548,7 @@ struct Shim {
   decltype(&::implementation_of) implementation_of;
   decltype(&::next_number) next_number;
   decltype(&::this_thread) this_thread;
+  decltype(&::is_grad_enabled) is_grad_enabled;
   decltype(&::follow_passes) follow_passes;
   decltype(&::hook_gradient) hook_gradient;
   decltype(&::add_witness) add_witness;
@@ -559,6 +562,7 @@ struct Shim {
 extern "C" const Shim HIGHWATER_SHIM = {
     start_listening, resume_in_child, started_gpus, listen_to_cuda, cuda_totals, cuda_fraction,
     is_benchmarking, cuda_library, blocks_of, implementation_of, next_number, this_thread,
-    follow_passes, hook_gradient, add_witness, pinned_bytes, follow_operations, operations::operand_of,
+    is_grad_enabled, follow_passes, hook_gradient, add_witness, pinned_bytes,
+    follow_operations, operations::operand_of,
     sizeof(torch::autograd::Node),
 };

@@ -90,6 +90,7 @@ pub struct Shim {
     pub(crate) implementation_of: unsafe extern "C" fn(*const c_void) -> *const c_void,
     pub(crate) next_number: extern "C" fn() -> u64,
     pub(crate) this_thread: extern "C" fn() -> u64,
+    pub(crate) is_grad_enabled: extern "C" fn() -> bool,
     pub(crate) follow_passes: extern "C" fn(bool, bool),
     pub(crate) hook_gradient: extern "C" fn(TensorRef<'_>),
     pub(crate) add_witness: extern "C" fn() -> Option<NonZeroU64>,
@@ -133,6 +134,11 @@ impl Shim {
             (OsStr::from_bytes(path.to_bytes()).into(), library.base)
         })
     }
+}
+
+/// Whether this thread's operations build a graph. Returns false if no shim is installed.
+pub fn is_grad_enabled() -> bool {
+    SHIM.get().is_some_and(|shim| (shim.is_grad_enabled)())
 }
 
 /// A borrowed libtorch tensor.

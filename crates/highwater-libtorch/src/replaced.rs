@@ -4,7 +4,7 @@
 use crate::ffi::{Device, TensorRef};
 use crate::sync::lock;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 type Owners = Mutex<BTreeSet<usize>>;
@@ -12,15 +12,18 @@ type Owners = Mutex<BTreeSet<usize>>;
 type Watch = (Weak<Owners>, usize);
 
 static WATCHED: Mutex<BTreeMap<(Device, u64), Watch>> = Mutex::new(BTreeMap::new());
-/// Whether a watched address has ever had this hash. It keeps nearly all frees from taking the lock.
-static MAY_BE_WATCHED: [AtomicBool; 1 << 16] = [const { AtomicBool::new(false) }; 1 << 16];
+/// A bit for each hash that a watched address has ever had. It keeps nearly all frees from taking the
+/// lock, and is small enough to stay in the processor's cache.
+static MAY_BE_WATCHED: [AtomicU8; 1 << 12] = [const { AtomicU8::new(0) }; 1 << 12];
 
 thread_local! {
     static REPLACED: Arc<Owners> = Arc::default();
 }
 
-fn flag_of(address: u64) -> &'static AtomicBool {
-    &MAY_BE_WATCHED[(address.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48) as usize]
+/// The byte of an address, and its bit in that.
+fn flag_of(address: u64) -> (&'static AtomicU8, u8) {
+    let hash = address.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 49;
+    (&MAY_BE_WATCHED[hash as usize / 8], 1 << (hash % 8))
 }
 
 /// Once a block of `tensor` is freed, this thread's [`take_replaced`] returns `owner`.
@@ -28,7 +31,8 @@ pub fn watch_for_replacement(tensor: TensorRef<'_>, owner: usize) {
     for storage in tensor.storages().filter(|storage| storage.is_reported) {
         let list = REPLACED.with(Arc::downgrade);
         lock(&WATCHED).insert((storage.device, storage.address), (list, owner));
-        flag_of(storage.address).store(true, Relaxed);
+        let (flags, bit) = flag_of(storage.address);
+        flags.fetch_or(bit, Relaxed);
     }
 }
 
@@ -38,7 +42,8 @@ pub fn take_replaced() -> BTreeSet<usize> {
 }
 
 pub(crate) fn note_free(device: Device, address: u64) {
-    if flag_of(address).load(Relaxed)
+    let (flags, bit) = flag_of(address);
+    if flags.load(Relaxed) & bit != 0
         && let Some((list, owner)) = lock(&WATCHED).remove(&(device, address))
         && let Some(list) = list.upgrade()
     {

@@ -167,8 +167,9 @@ mod _native {
     use crate::places::{is_users, name_cell, name_class, set_folders, set_launched, source_text};
     #[pymodule_export]
     use crate::regions::{
-        enter_marker, enter_phase, enter_scope, enter_step, enter_update, has_kept_blocks,
-        is_in_module, is_open, last_token, leave, leave_since, note_activity,
+        allow_repeats, enter_marker, enter_phase, enter_scope, enter_step, enter_update,
+        has_kept_blocks, is_in_module, is_open, last_token, leave, leave_since, note_activity,
+        take_unseen_calls,
     };
     #[pymodule_export]
     use crate::setters::hook_setter;

@@ -92,8 +92,14 @@ pub fn borrow_tensor<'a>(tensor: &'a Bound<'_, PyAny>) -> PyResult<TensorRef<'a>
         return Err(PyTypeError::new_err("expected a tensor"));
     }
     // The base class's getter is asked, since a subclass could answer with any number.
-    let getter = base.getattr("_cdata")?;
-    let address: usize = getter.call_method1("__get__", (tensor,))?.extract()?;
+    static GETTER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let find = || {
+        base.getattr("_cdata")?
+            .getattr("__get__")
+            .map(Bound::unbind)
+    };
+    let getter = GETTER.get_or_try_init(tensor.py(), find)?.bind(tensor.py());
+    let address: usize = getter.call1((tensor,))?.extract()?;
     // SAFETY: this is the address of the `TensorImpl`, which the borrowed object keeps alive.
     Ok(unsafe { TensorRef::of_implementation(std::ptr::with_exposed_provenance(address)) })
 }

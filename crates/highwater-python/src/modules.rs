@@ -1,6 +1,6 @@
 //! The modules that have names, and the scopes of their calls. A module's key is its Python `id`.
 
-use crate::regions::{Caller, caller, keep_again, keep_call, open_scope};
+use crate::regions::{Caller, caller, keep_again, keep_call, open_scope, take_repeat};
 use crate::text::Text;
 use foldhash::fast::FixedState;
 use highwater::adapter::enter_child;
@@ -66,9 +66,14 @@ pub enum Route {
 
 pub fn begin_call(key: usize) -> Route {
     let Some(caller) = caller() else {
-        return Route::Outside;
+        let token = take_repeat(key).then(|| enter(key, Caller::default()));
+        return token.flatten().map_or(Route::Outside, Route::Entered);
     };
-    let token = (!caller.is_compiled).then(|| enter(key, caller)).flatten();
+    let token = match caller {
+        Caller { is_again: true, .. } => enter_again(key),
+        _ if caller.is_compiled => None,
+        _ => enter(key, caller),
+    };
     token.map_or(Route::Plain, Route::Entered)
 }
 
@@ -95,6 +100,7 @@ fn enter(key: usize, caller: Caller) -> Option<u64> {
     let own = Caller {
         key,
         is_compiled: layer.is_compiled,
+        is_again: false,
     };
     Some(keep_call(guard, Some(own)))
 }
@@ -112,10 +118,7 @@ fn open_layer(name: &str, caller: &str) -> Option<Guard> {
 
 #[pyfunction]
 pub fn enter_module(key: usize, kind: Text) {
-    let outside = Caller {
-        key: 0,
-        is_compiled: false,
-    };
+    let outside = Caller::default();
     if enter(key, outside).is_none() {
         keep_call(open_layer(&kind, ""), Some(outside));
     }
@@ -123,8 +126,14 @@ pub fn enter_module(key: usize, kind: Text) {
 
 #[pyfunction]
 pub fn enter_module_again(key: usize) {
-    let scope = layers().get(&key).and_then(|layer| layer.scope);
-    if let Some(scope) = scope {
-        keep_again(scope);
-    }
+    enter_again(key);
+}
+
+fn enter_again(key: usize) -> Option<u64> {
+    let scope = layers().get(&key)?.scope?;
+    let module = Caller {
+        is_again: true,
+        ..Caller::default()
+    };
+    keep_again(scope, module)
 }

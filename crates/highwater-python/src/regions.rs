@@ -4,15 +4,21 @@ use crate::libraries::user_line;
 use crate::text::Text;
 use highwater::adapter::enter_scope_at;
 use highwater::{Guard, Phase, ScopeId};
-use highwater_libtorch::{Backward, Call, KeptBlocks, Recomputation, Step, find_gpus};
+use highwater_libtorch::{
+    Backward, Call, KeptBlocks, Recomputation, Step, find_gpus, is_grad_enabled,
+};
 use pyo3::prelude::*;
 use std::cell::RefCell;
 use std::fmt;
+
+const MAX_REPEATED_MODULES: usize = 32;
 
 /// What is open beside a region's guard. It ends before the guard does.
 #[expect(dead_code, reason = "the fields are held until they are dropped")]
 enum Companion {
     Nothing,
+    /// A module that is no scope.
+    Module,
     Step(Step),
     Call(Call),
     Backward(Backward),
@@ -21,10 +27,12 @@ enum Companion {
 }
 
 /// The innermost module that a thread is running forward.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Caller {
     pub key: usize,
     pub is_compiled: bool,
+    /// Whether checkpointing is running it again.
+    pub is_again: bool,
 }
 
 struct Region {
@@ -42,6 +50,28 @@ struct Regions {
     open: Vec<Region>,
     last_token: u64,
     caller: Option<Caller>,
+    repeats: Repeats,
+}
+
+/// The outermost modules whose further calls mean nothing for the loop, until the next step or phase
+/// begins or ends.
+#[derive(Default)]
+struct Repeats {
+    modules: Vec<usize>,
+    /// Their calls that Python hasn't heard of, and how many there may be.
+    unseen: u64,
+    allowed: u64,
+}
+
+impl Repeats {
+    /// Takes in a region that begins or ends.
+    fn pass(&mut self, companion: &Companion) {
+        use Companion::{Call, Module, Recomputation};
+        if !matches!(companion, Call(_) | Module | Recomputation(_)) {
+            self.modules.clear();
+            self.unseen = 0;
+        }
+    }
 }
 
 thread_local! {
@@ -52,10 +82,39 @@ pub fn caller() -> Option<Caller> {
     REGIONS.with_borrow(|regions| regions.caller)
 }
 
+/// Counts a call of an outermost module, if Python needn't see it.
+pub fn take_repeat(key: usize) -> bool {
+    REGIONS.with_borrow_mut(|Regions { repeats, .. }| {
+        let is_repeat =
+            repeats.unseen < repeats.allowed && repeats.modules.contains(&key) && is_grad_enabled();
+        repeats.unseen += u64::from(is_repeat);
+        is_repeat
+    })
+}
+
+#[pyfunction]
+pub fn allow_repeats(key: usize, calls: u64) {
+    REGIONS.with_borrow_mut(|Regions { repeats, .. }| {
+        repeats.allowed = calls;
+        if repeats.modules.len() < MAX_REPEATED_MODULES && !repeats.modules.contains(&key) {
+            repeats.modules.push(key);
+        }
+    });
+}
+
+#[pyfunction]
+pub fn take_unseen_calls() -> u64 {
+    REGIONS.with_borrow_mut(|Regions { repeats, .. }| {
+        repeats.allowed = 0;
+        std::mem::take(&mut repeats.unseen)
+    })
+}
+
 /// With a `caller`, that is the thread's caller until the region ends.
 fn keep(companion: Companion, guard: Option<Guard>, caller: Option<Option<Caller>>) -> u64 {
     REGIONS.with_borrow_mut(|regions| {
         regions.last_token += 1;
+        regions.repeats.pass(&companion);
         regions.open.push(Region {
             token: regions.last_token,
             companion,
@@ -80,18 +139,22 @@ fn lasting(token: u64) -> u64 {
 /// Keeps a scope open for both passes. `module` is the caller of the modules that run inside it.
 pub fn keep_call(guard: Option<Guard>, module: Option<Caller>) -> u64 {
     let call = guard.as_ref().map(Call::of);
-    let companion = call.map_or(Companion::Nothing, Companion::Call);
+    let companion = call.map_or(Companion::Module, Companion::Call);
     keep(companion, guard, module.map(Some))
 }
 
 /// Keeps a scope of the forward pass open while checkpointing runs it again.
-pub fn keep_again(scope: ScopeId) {
+pub fn keep_again(scope: ScopeId, module: Caller) -> Option<u64> {
     if let Some(again) = Recomputation::begin(scope) {
-        keep(Companion::Recomputation(again), None, None);
-    // A thread that hasn't joined the backward pass has no phase to count the scope in.
-    } else if highwater::current_phase() == Some(Phase::Backward) {
-        keep_call(Some(scope.enter()), None);
+        return Some(keep(
+            Companion::Recomputation(again),
+            None,
+            Some(Some(module)),
+        ));
     }
+    // A thread that hasn't joined the backward pass has no phase to count the scope in.
+    (highwater::current_phase() == Some(Phase::Backward))
+        .then(|| keep_call(Some(scope.enter()), Some(module)))
 }
 
 /// The core formats this only when it first sees a scope.
@@ -180,6 +243,7 @@ pub fn leave_region(token: u64, error: Option<&str>) {
         let place = regions.open.iter().rposition(|open| open.token == token)?;
         let region = regions.open.remove(place);
         regions.caller = region.outer_caller.unwrap_or(regions.caller);
+        regions.repeats.pass(&region.companion);
         Some(region)
     });
     let Some(region) = region else {

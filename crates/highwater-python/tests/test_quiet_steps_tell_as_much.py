@@ -6,8 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import SCRIPTS, own_environment
-from test_reports_tell_every_layer import PROGRAMS
+from conftest import SCRIPTS, own_environment, tool
 
 SPIKES = ["spike_forward", "spike_backward"]
 REFUSALS = ["refusal_forward", "refusal_backward"]
@@ -30,6 +29,10 @@ def status(folder, name):
     return json.loads(file.read_text())
 
 
+def place_of(name):
+    return {"scope": "last.1", "class": "Odd", "phase": name.split("_")[1]}
+
+
 def rows(moment):
     """A quiet backward pass doesn't see a layer that neither allocates nor frees."""
     changes = (row for row in moment["scopes"] if row["growth"] or row["retained"])
@@ -49,7 +52,7 @@ def test_the_worst_and_the_last_step_have_the_figures_of_a_recorded_run(folder, 
     assert quiet["last_step"] == recorded["last_step"]
     assert rows(quiet) == rows(recorded)
     if name in SPIKES:
-        assert quiet["worst"]["location"] == {"scope": "last.1", "phase": name.split("_")[1]}
+        assert quiet["worst"]["location"] == place_of(name)
 
 
 def test_only_the_recorded_run_has_seen_every_operation(folder):
@@ -74,7 +77,7 @@ def test_layers_that_run_again_count_in_their_backward_rows(folder):
 def test_a_refusal_names_its_layer_and_line(folder, name):
     quiet, recorded = (status(folder, it) for it in (name, f"{name}-recorded"))
     assert quiet["exit"]["reason"] == "oom"
-    assert quiet["exit"]["location"] == {"scope": "last.1", "phase": name.split("_")[1]}
+    assert quiet["exit"]["location"] == place_of(name)
     failure, control = (it["devices"][0]["failure"] for it in (quiet, recorded))
     lines = (SCRIPTS / "surprises.py").read_text().splitlines()
     assert lines[int(failure["source"].split(":")[-1]) - 1].endswith("# refused")
@@ -84,7 +87,7 @@ def test_a_refusal_names_its_layer_and_line(folder, name):
 
 @pytest.mark.parametrize("name", KILLS)
 def test_a_kill_names_its_phase_and_layer(folder, name):
-    command = [shutil.which("highwater-report", path=PROGRAMS), "show", "--json", folder / name]
+    command = [tool("highwater-report"), "show", "--json", folder / name]
     ending = json.loads(subprocess.check_output(command))["exit"]
     assert (ending["phase"], ending["scope"]) == (name.split("_")[1], "last.1")
     assert ending["step"] == LATE_STEP

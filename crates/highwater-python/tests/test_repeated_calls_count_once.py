@@ -47,3 +47,28 @@ def test_generation_retains_no_more_than_its_peak(train: Callable[..., Run]) -> 
     rows = worst["scopes"] + worst.get("unscoped", [])
     assert {row["scope"]: row["retained"] for row in rows}["blocks.0"] == ACTIVATION
     assert all(abs(row["retained"]) <= worst["allocated"] for row in rows)
+
+
+def test_a_cells_late_calls_are_scopes_and_their_error_ends_the_step(train) -> None:
+    script = """
+        import highwater
+        cell = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Tanh()).to(DEVICE)
+        optimizer = torch.optim.SGD(cell.parameters(), 0.1)
+        for step in range(8):
+            state = x
+            try:
+                for call in range(10):
+                    state = cell(state[:, 1:] if (step, call) == (6, 5) else state)
+                with torch.no_grad():
+                    cell(x)
+            except RuntimeError:
+                continue
+            state.sum().backward()
+            optimizer.step()
+    """
+    run = train(script)
+    assert (run.status["steps"], run.status["failed_steps"]) == (7, 1)
+    location = run.device["failure"]["moment"]["location"]
+    assert (location["scope"], location["phase"]) == ("0", "forward")
+    assert run.scopes("forward")["1"]["retained"] == 10 * 2048 * 64 * 4
+    assert "1" in run.scopes("eval")

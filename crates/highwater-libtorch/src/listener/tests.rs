@@ -39,6 +39,7 @@ static FAKE: Shim = Shim {
     implementation_of: returning!((*const c_void) -> *const c_void, std::ptr::null()),
     next_number: returning!(() -> u64, NEXT_NUMBER.load(Relaxed)),
     this_thread: returning!(() -> u64, FORWARD_THREAD),
+    is_grad_enabled: returning!(() -> bool, true),
     follow_passes: returning!((bool, bool) -> (), ()),
     hook_gradient: returning!((TensorRef<'_>) -> (), ()),
     add_witness: returning!(() -> Option<NonZeroU64>, NonZeroU64::new(NEXT_NUMBER.load(Relaxed))),

@@ -119,6 +119,15 @@ def note_activity(scope: str) -> None:
 def enter_module(key: int, kind: str) -> None:
     """Enters an outermost module. If it has no name, its scope is named `kind`."""
 
+def allow_repeats(key: int, calls: int) -> None:
+    """Keeps a module's calls with gradients from `outside`, until a step or a phase begins or ends.
+
+    All such modules together get so many `calls`.
+    """
+
+def take_unseen_calls() -> int:
+    """How many calls `allow_repeats` has hidden in this phase, since this was last asked."""
+
 def enter_inner_module(key: int) -> None:
     """Enters a module that another has called."""
 

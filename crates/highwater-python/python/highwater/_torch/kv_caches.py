@@ -1,11 +1,10 @@
 """Names the tensors in the `Cache` objects of transformers."""
 
 import weakref
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-import torch
+from torch import Tensor
 
 from .. import _native
 from .method_hooks import MethodHooks, fields_of
@@ -23,14 +22,16 @@ class NamedCache:
     def __init__(self, cache: object) -> None:
         self.cache = weakref.ref(cache)
         # By the layer's `id`.
-        self.tensors: dict[int, list[weakref.ref[torch.Tensor]]] = {}
+        self.tensors: dict[int, list[weakref.ref[Tensor]]] = {}
 
     def name(self, layers: list[object]) -> None:
+        """A tensor that needs a gradient is left out: in training, keys and values are activations."""
         for layer in layers:
-            tensors = list(tensors_of(layer))
-            self.tensors[id(layer)] = list(map(weakref.ref, tensors))
-            for tensor in tensors:
-                _native.mark_named(tensor, NAME)
+            named = self.tensors[id(layer)] = []
+            for value in list(fields_of(layer).values()):
+                if issubclass(type(value), Tensor) and not value.requires_grad:
+                    named.append(weakref.ref(value))
+                    _native.mark_named(value, NAME)
 
     def take_name_back(self) -> None:
         for references in list(self.tensors.values()):
@@ -49,21 +50,17 @@ def layers_of(cache: object) -> list[object]:
     return layers if type(layers) is list else []
 
 
-def tensors_of(layer: object) -> Iterator[torch.Tensor]:
-    """A tensor that needs a gradient is left out: in training, keys and values are activations."""
-    for value in list(fields_of(layer).values()):
-        if issubclass(type(value), torch.Tensor) and not value.requires_grad:
-            yield value
-
-
 def name_layers(cache: object, layers: list[object]) -> None:
-    known = next((named for named in reversed(_named) if named.cache() is cache), None)
+    """It runs for each layer of each token, so the cache that was used last is found first."""
+    if _named and _named[-1].cache() is cache:
+        _named[-1].name(layers)
+        return
+    known = next((named for named in _named if named.cache() is cache), None)
     named = known or NamedCache(cache)
-    if _named[-1:] != [named]:
-        in_order = [*(other for other in _named if other is not named), named]
-        _named[:] = in_order[-NAMED_CACHES:]
-        for old in in_order[:-NAMED_CACHES]:
-            old.take_name_back()
+    in_order = [*(other for other in _named if other is not named), named]
+    _named[:] = in_order[-NAMED_CACHES:]
+    for old in in_order[:-NAMED_CACHES]:
+        old.take_name_back()
     named.name(layers if known else layers_of(cache))
 
 

@@ -113,6 +113,13 @@ class Loop:
         other = self.loops.latest() if self.loops.latest else None
         return other is None or other is self or other.step is None or self.step is not None
 
+    def is_settled(self) -> bool:
+        """Whether only an update or the user can end the open step, and no model's call."""
+        if self.step is None or self.latest_update is not None or self.phases:
+            return False
+        has_one_optimizer = len(self.loops.workload.optimizers) == 1
+        return self.is_stepped_by_hand or (has_one_optimizer and not self.iteration.is_complete)
+
     def open_update(self) -> Update | None:
         update = self.latest_update
         return update if update is not None and _native.is_open(update.marker) else None

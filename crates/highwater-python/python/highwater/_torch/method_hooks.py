@@ -5,7 +5,8 @@ from typing import Any
 
 from torch._C import DisableTorchFunction
 
-from .shield import Call, measured, shielded
+from .. import _native
+from .shield import followed, shielded
 
 # It gets the method's object, its other arguments and its keywords.
 Listener = Callable[[Any, tuple[Any, ...], dict[str, Any]], None]
@@ -28,10 +29,11 @@ class MethodHooks:
         """Calls `listener` whenever the method has returned."""
 
         @shielded
-        def begin(args: tuple[Any, ...], options: dict[str, Any]) -> Call | None:
-            return HookedCall(self, listener, args, options) if self.are_on and args else None
+        def finish(args: tuple[Any, ...], options: dict[str, Any]) -> None:
+            if args and _native.is_active():
+                self.run(listener, args[0], args[1:], options)
 
-        self.run(lambda: setattr(kind, name, measured(getattr(kind, name), begin)))
+        self.run(lambda: setattr(kind, name, followed(getattr(kind, name), finish)))
 
     def run(self, work: Callable[..., object], *args: object) -> None:
         if not self.are_on:
@@ -43,16 +45,3 @@ class MethodHooks:
             self.are_on = False
             self.forget()
             raise
-
-
-class HookedCall(Call):
-    def __init__(
-        self, hooks: MethodHooks, listener: Listener, args: tuple[Any, ...], options: dict[str, Any]
-    ) -> None:
-        self.hooks = hooks
-        self.work = (listener, args[0], args[1:], options)
-
-    @shielded
-    def after_leaving(self, error: str | None) -> None:
-        if error is None:
-            self.hooks.run(*self.work)

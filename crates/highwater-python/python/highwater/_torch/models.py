@@ -17,6 +17,8 @@ from .walk import class_name, is_compiled, walk
 # A replaced tensor is found at once. Only one that a layer gains waits for the next search, and
 # searches are at least this many calls apart, or as many as the model has layers.
 CALLS_BETWEEN_SEARCHES = 64
+# As the run goes on, they come to be this many times further apart.
+LATE_SPACING = 16
 
 
 def has_weights(module: Module) -> bool:
@@ -130,5 +132,6 @@ class Models:
         if model.calls_until_search <= 0:
             root = model.root()
             start, path = (module, layer.path) if root is None else (root, model.prefix.text)
-            model.calls_until_search = max(self.search(start, path, model), CALLS_BETWEEN_SEARCHES)
+            least = max(self.search(start, path, model), CALLS_BETWEEN_SEARCHES)
+            model.calls_until_search = min(max(least, self.calls // 2), least * LATE_SPACING)
         return layer

@@ -30,11 +30,6 @@ def copy_of(function: types.FunctionType) -> types.FunctionType:
     return copy
 
 
-@shielded
-def leave_failed(since: int, error: BaseException) -> None:
-    _native.leave_since(since, failure_text(error))
-
-
 class OutermostCall(Call):
     def __init__(
         self, loop: Loop, ends_step: bool, is_in_update: bool, followed: Pass | None
@@ -83,6 +78,14 @@ class Modules:
         _native.enter_module(id(module), type(module).__name__)
         return OutermostCall(loop, is_last, update is not None, followed)
 
+    @shielded
+    def leave_failed(self, since: int, error: BaseException) -> None:
+        """Ends a call that native code has begun."""
+        text = failure_text(error)
+        _native.leave_since(since, text)
+        if text is not None and not _native.is_in_module():
+            self.loops.current().end_own_step(text)
+
     def begin_pass(
         self, loop: Loop, layer: Layer, args: tuple[Any, ...], options: dict[str, Any]
     ) -> tuple[bool, Pass | None]:
@@ -117,8 +120,17 @@ class Modules:
             self.note_facts(layer, is_described)
         if not torch.is_grad_enabled():
             return is_last, None
-        step, workload = self.loops.steps_begun, self.loops.workload
-        return is_last, loop.graphs.begin_call(step, module, workload, not is_training)
+        step, workload, graphs = self.loops.steps_begun, self.loops.workload, loop.graphs
+        if graphs.calls:
+            unseen = _native.take_unseen_calls()
+            graphs.calls += unseen
+            self.loops.holders.calls += unseen
+        followed = graphs.begin_call(step, module, workload, not is_training)
+        # A recurrent cell is called many times in a step, and only unusual calls need come here.
+        usual = graphs.usual_calls - graphs.calls
+        if usual > 0 and followed is None and not is_described and loop.is_settled():
+            _native.allow_repeats(id(module), usual)
+        return is_last, followed
 
     def note_facts(self, layer: Layer, is_described: bool) -> None:
         facts, step = self.loops.facts, self.loops.steps_begun
@@ -144,7 +156,7 @@ class Modules:
         if is_native and type(function) is types.FunctionType:
             plain = copy_of(function)
             outside = measured(plain, self.begin)
-            _native.hook_calls(function, plain=plain, outside=outside, failed=leave_failed)
+            _native.hook_calls(function, plain=plain, outside=outside, failed=self.leave_failed)
         else:
             Module._call_impl = self.wrapped(function)
 
