@@ -3,7 +3,7 @@
 use crate::shim::install;
 use crate::weights;
 use highwater::adapter::facts::Call;
-use highwater::adapter::{ignore_cuda_pools, uncounted, update_facts};
+use highwater::adapter::{ignore_cuda_pools, note_call};
 use highwater::{Outcome, Phase};
 use highwater_libtorch::{Backward, FirstUpdate, KeptBlocks, Step, builds_unused_graph, flow};
 use std::fmt::{Debug, Display};
@@ -32,7 +32,9 @@ pub fn step<T, E: Display + Debug>(work: impl FnOnce() -> Result<T, E>) -> Resul
 }
 
 /// Runs the backward pass from `loss`, with each operation in the scope that made it.
+#[track_caller]
 pub fn backward(loss: &Tensor) -> Result<(), TchError> {
+    note_call(Call::Backward, Location::caller());
     highwater::phase(Phase::Backward, || {
         let pass = Backward::begin();
         loss.f_backward().inspect_err(|_| pass.fail())
@@ -41,7 +43,9 @@ pub fn backward(loss: &Tensor) -> Result<(), TchError> {
 
 /// Runs `update` as the optimizer's phase. tch doesn't show an optimizer's state, so the tensors
 /// that `update` makes and keeps count as that.
+#[track_caller]
 pub fn optimize<T>(update: impl FnOnce() -> T) -> T {
+    note_call(Call::Update, Location::caller());
     let is_first = weights::before_update();
     let _phase = highwater::enter_phase(Phase::Optimizer);
     let (first, kept) = (is_first.then(FirstUpdate::begin), KeptBlocks::begin());
@@ -55,14 +59,12 @@ pub fn optimize<T>(update: impl FnOnce() -> T) -> T {
 #[track_caller]
 pub fn evaluate<T, E: Display + Debug>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     let caller = Location::caller();
+    note_call(Call::Evaluate, caller);
     highwater::phase(Phase::Eval, || {
         flow::begin_pass(0, None);
         let (result, has_graph) = builds_unused_graph(work);
         if has_graph {
-            let line = || format!("{}:{}", caller.file(), caller.line());
-            uncounted(|| {
-                update_facts(|facts| _ = facts.calls.insert(Call::GraphInEvaluation, line()))
-            });
+            note_call(Call::GraphInEvaluation, caller);
         }
         result
     })

@@ -1,7 +1,7 @@
 //! The variable stores whose tensors are model data.
 
 use crate::shim::{borrow, install};
-use highwater::adapter::note_gradient;
+use highwater::adapter::{note_gradient, note_weight};
 use highwater::{DeviceId, Kind};
 use highwater_libtorch::{Weights, mark, mark_named, take_replaced, watch_for_replacement};
 use std::cell::RefCell;
@@ -45,6 +45,8 @@ impl Tracked {
         let count = variables.named_variables.len();
         if std::mem::replace(&mut self.marked, count) != count {
             self.steps = 0;
+            (variables.named_variables.iter())
+                .for_each(|(name, weight)| report_weight(name, weight));
         }
     }
 
@@ -61,6 +63,18 @@ impl Tracked {
             (self.weights).add_waiting(weight, device, &name, bytes as u64);
         }
     }
+}
+
+fn report_weight(name: &str, weight: &Tensor) {
+    let dtype = match weight.f_kind() {
+        Ok(tch::Kind::Double) => Some("f64"),
+        Ok(tch::Kind::Float) => Some("f32"),
+        Ok(tch::Kind::Half) => Some("f16"),
+        Ok(tch::Kind::BFloat16) => Some("bf16"),
+        _ => None,
+    };
+    let shape = Vec::from_iter(weight.size().into_iter().map(|size| size as usize));
+    note_weight(name, &shape, dtype);
 }
 
 thread_local! {

@@ -37,4 +37,4 @@ pub(crate) mod snapshot;
 pub(crate) mod step_peaks;
 pub(crate) mod summary;
 pub(crate) mod tags;
-pub(crate) mod tensors;
+pub(crate) mod weights;

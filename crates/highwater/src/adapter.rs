@@ -25,7 +25,6 @@
 //! | tell what the loop already does | [`update_facts`], [`note_call`], [`note_weight`] |
 //! | report weights that get no gradient | [`note_gradient`] |
 //! | tell what blocks hold, and which grow with the batch | [`is_described`], [`Description`], [`note_batch`] |
-//! | give a large block its shape and dtype | [`describe_tensor`] |
 //! | show warnings that a framework's subscriber would hide in a file | [`copy_warnings`] |
 //! | tell of an exit that runs no exit handlers | [`note_exit`] |
 //! | make a call that may start the framework's threads | [`with_signals_blocked`] |
@@ -53,7 +52,7 @@ pub use crate::tracker::observation::Observation;
 pub use crate::tracker::quiet::{QuietPass, make_step_quiet, take_reading};
 pub use crate::tracker::regions::{enter_child, enter_scope_at};
 pub use described::{is_described, note_all_reads_described, note_batch};
-pub use framework::{describe_tensor, name_class, note_gradient, set_framework, update_facts};
+pub use framework::{name_class, note_gradient, set_framework, update_facts};
 pub use highwater_runtime::with_signals_blocked;
 pub use highwater_status::facts;
 pub use highwater_status::holder;

@@ -7,7 +7,7 @@ use super::holders::Holders;
 use super::names::ScopeNames;
 use super::other_memory::OtherMemory;
 use super::progress::Progress;
-use super::tensors::{Shapes, Weights};
+use super::weights::Weights;
 use highwater_runtime::Lock;
 use std::sync::Arc;
 
@@ -17,7 +17,6 @@ pub(crate) struct Books {
     pub progress: Lock<Progress>,
     pub chunks: ChunkTable,
     pub described: Lock<DescribedStretches>,
-    pub shapes: Lock<Shapes>,
     pub weights: Lock<Weights>,
     pub holders: Lock<Holders>,
     pub other_memory: OtherMemory,
@@ -31,7 +30,6 @@ impl Books {
             progress: Lock::default(),
             chunks: ChunkTable::default(),
             described: Lock::default(),
-            shapes: Lock::default(),
             weights: Lock::default(),
             holders: Lock::default(),
             other_memory: OtherMemory::default(),

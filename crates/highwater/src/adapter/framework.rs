@@ -2,7 +2,6 @@
 
 use crate::output::framework;
 use crate::region::thread::current_job;
-use highwater_runtime::uncounted;
 use highwater_status::DeviceId;
 use highwater_status::facts::Facts;
 use highwater_status::measurements::Framework;
@@ -36,17 +35,5 @@ pub fn name_class(path: &str, class: &str) {
 pub fn note_gradient(device: DeviceId, name: &str, bytes: u64, has_gradient: bool) {
     if let Some(job) = current_job() {
         (job.books.weights.lock()).note(device, name, bytes, has_gradient);
-    }
-}
-
-/// Tells the dtype and shape of a tensor that takes `bytes`, such as `f32 [8, 512, 50257]`. Large
-/// blocks of that size are then shown with it, unless an unlike tensor has the same size.
-///
-/// `describe` runs only for the few hundred largest sizes. Each call takes a lock, so pass over
-/// small tensors.
-pub fn describe_tensor(bytes: u64, describe: impl FnOnce() -> String) {
-    if let Some(job) = current_job().filter(|job| job.books.shapes.lock().wants(bytes)) {
-        let description = uncounted(describe);
-        job.books.shapes.lock().insert(bytes, &description);
     }
 }

@@ -97,7 +97,7 @@ impl Namer<'_> {
             location: self.names.locate(site.position()),
             in_step: site.is_in_step(),
             source: stack.and_then(|stack| self.places.source(stack)),
-            tensor: (first.map(|it| it.to_string())).or_else(|| self.places.tensor(bytes)),
+            tensor: first.map(Tensor::to_string),
             operation: (first.filter(|_| tensors.len() == 1)).and_then(|it| it.operation.clone()),
         })
     }
@@ -162,4 +162,31 @@ fn are_reshapes(one: &Tensor, other: &Tensor) -> bool {
     };
     let (ones, others) = (splits(one), splits(other));
     one.dtype == other.dtype && (ones.is_subset(&others) || others.is_subset(&ones))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_merged_dimensions_make_a_reshape() {
+        let tensor = |dtype: &str, shape: &[u64]| {
+            let (dtype, shape) = (dtype.to_owned(), shape.to_vec());
+            build!(Tensor { dtype, shape })
+        };
+        for (other, is_reshape) in [
+            (tensor("f32", &[8, 512, 64]), true),
+            (tensor("f32", &[4096, 64]), true),
+            (tensor("f32", &[1, 8, 512, 4, 16]), true),
+            (tensor("f32", &[16, 256, 64]), false),
+            (tensor("f32", &[8, 64, 512]), false),
+            (tensor("u32", &[8, 512, 64]), false),
+        ] {
+            assert_eq!(
+                are_reshapes(&tensor("f32", &[8, 512, 64]), &other),
+                is_reshape,
+                "{other}"
+            );
+        }
+    }
 }

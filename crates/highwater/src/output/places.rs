@@ -1,6 +1,5 @@
-//! Looks up the names, source lines and shapes that one status needs.
+//! Looks up the source lines that one status needs.
 
-use crate::accounting::books::Books;
 use crate::source::backtrace::{Calls, Source, StackId, calls_of, source_of, unload_debug_info};
 use highwater_runtime::{Lock, spawn_background};
 use std::cell::Cell;
@@ -60,7 +59,6 @@ impl Sources {
 }
 
 pub(super) struct Lookup<'a> {
-    books: &'a Books,
     sources: &'a Arc<Sources>,
     /// From then on, only sources that are known already are given.
     deadline: Instant,
@@ -70,14 +68,8 @@ pub(super) struct Lookup<'a> {
 
 impl<'a> Lookup<'a> {
     /// Resolves new stacks for at most `patience`. A later status takes up the rest.
-    pub fn new(
-        books: &'a Books,
-        sources: &'a Arc<Sources>,
-        patience: Duration,
-        is_last: bool,
-    ) -> Self {
+    pub fn new(sources: &'a Arc<Sources>, patience: Duration, is_last: bool) -> Self {
         Self {
-            books,
             sources,
             deadline: Instant::now() + patience,
             is_last,
@@ -118,10 +110,5 @@ impl<'a> Lookup<'a> {
     /// Like [`source`](Self::source), if the stack has been resolved.
     pub fn known_source(&self, stack: StackId) -> Option<String> {
         Some(self.sources.get(stack)?.place)
-    }
-
-    /// The dtype and shape of a tensor of this size.
-    pub fn tensor(&self, bytes: u64) -> Option<String> {
-        self.books.shapes.lock().get(bytes)
     }
 }

@@ -102,7 +102,7 @@ impl StatusTaker {
         let mut samples = books.other_memory.samples.lock().clone();
         (status.resident, status.resident_peak) = (samples.resident, samples.resident_peak);
         let has_host = books.devices.index_of(DeviceId::Cpu).is_some();
-        let lookup = Lookup::new(books, &self.sources, occasion.patience(), is_last);
+        let lookup = Lookup::new(&self.sources, occasion.patience(), is_last);
         let (outline, began) = (Outline::of(summaries.iter().map(|it| &it.1)), thread_time());
         let mut schedule = self.schedule.lock();
         let is_due =

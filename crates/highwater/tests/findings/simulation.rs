@@ -124,8 +124,11 @@ impl Run {
             let block = run.allocate_unlisted(bytes);
             if let Some(events) = &run.events {
                 events.allocated_at(block.address, bytes, || Some(source.into()));
+                events.describe(
+                    block.address,
+                    adapter::Description::tensor(None, [bytes], "u8"),
+                );
             }
-            adapter::describe_tensor(bytes, || format!("u8 [{bytes}]"));
             block
         })
     }
