@@ -229,8 +229,8 @@ class Comparison:
             if importlib.util.find_spec("bitsandbytes"):
                 cells["8-bit"] = lambda: self.error({"optimizer": "8bit"})
         elif has_all_rows:
-            cells["2 shards"] = lambda: self.error({"shards": 2})
-            cells["4 shards"] = lambda: self.error({"shards": 4})
+            cells["2 shards"] = lambda: self.error({"shards": 2}, plain)
+            cells["4 shards"] = lambda: self.error({"shards": 4}, plain)
         return cells
 
 

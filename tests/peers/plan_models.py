@@ -268,6 +268,9 @@ def train(arguments: Sequence[str] | None = None) -> None:
     if asked.cap:
         total = torch.cuda.get_device_properties(0).total_memory
         torch.cuda.set_per_process_memory_fraction(asked.cap / total)
+    # Which of these kernels run depends on the processor, and the host's figures must not.
+    torch.backends.mkldnn.enabled = False
+    torch.backends.nnpack.set_flags(False)
     torch.manual_seed(0)
     dtype = torch.bfloat16 if asked.precision == "bf16" else torch.float32
     with torch.device(device):

@@ -180,76 +180,86 @@ fn is_between_passes() -> bool {
     matches!(STRETCH.get(), Stretch::Called(_)) && highwater::current_phase().is_none()
 }
 
+/// Runs `then` with this thread's open operations, unless the thread is ending.
+fn with_open(then: impl FnOnce(&mut Vec<Open>)) {
+    let _ = OPEN.try_with(|open| open.try_borrow_mut().map(|mut open| then(&mut open)));
+}
+
 extern "C" fn begins(operation: &Operation) {
-    shielded(|| {
-        OPEN.with_borrow_mut(|open| {
-            // This is pushed first, so that `ends` finds it even after a panic.
-            let is_outermost = open.is_empty();
-            let open = open.push_mut(Open::default());
-            let inputs = Vec::from_iter(operation.operands());
-            if is_outermost && with_flow(|flow| flow.model_input.is_empty()) == Some(true) {
-                let is_forward = matches!(
-                    highwater::current_phase(),
-                    Some(Phase::Forward | Phase::Eval)
-                );
-                (batch::data_beside_weight(&inputs).filter(|_| is_forward))
-                    .inspect(|it| set_batch(it));
-            }
-            let name = operation.name();
-            let is_gathering = name == "cat" && is_between_passes();
-            let operations_left = with_flow(|flow| {
-                open.call = Call {
-                    name,
-                    is_gathering,
-                    inputs: (inputs.into_iter().map(|it| flow.blocks.read(it))).collect(),
-                    numbers: operation.numbers().to_vec(),
-                };
-                open.call.inputs.truncate(MAX_INPUTS);
-                open.is_autocast = operation.is_autocast;
-                if is_outermost {
-                    (flow.precision).begin(&open.call, is_backward(), blocks::describe_halves);
-                }
-                batch::check_dim(&open.call, &flow.model_input);
-                flow.operations_left = flow.operations_left.saturating_sub(1);
-                flow.operations_left
-            });
-            if operations_left.unwrap_or(0) == 0 {
-                switch(false);
-            }
-        });
-    });
+    shielded(|| with_open(|open| begin_operation(open, operation)));
 }
 
 extern "C" fn ends(operation: &Operation) {
-    shielded(|| {
-        OPEN.with_borrow_mut(|open| {
-            let mut ended = open.pop()?;
-            let outputs = Vec::from_iter(operation.operands());
-            let lowered = with_flow(|flow| {
-                let is_serving = ended.call.is_allocation();
-                let owner = owner(open).filter(|_| is_serving);
-                flow.end(owner.unwrap_or(&mut ended), &outputs);
-                let calls = open.iter().chain([&ended]).map(|it| &it.call);
-                for output in outputs.iter().filter(|it| ended.made.contains(&it.block)) {
-                    let halves = flow.precision.make(output, calls.clone(), is_backward());
-                    halves.inspect(|&halves| blocks::describe_halves(output.block, halves));
-                }
-                (ended.made.iter()).for_each(|&block| flow.blocks.outlive(block));
-                let lowered = outputs
-                    .iter()
-                    .find(|it| ["bf16", "f16"].contains(&it.dtype));
-                lowered.filter(|_| ended.is_autocast)
-            })??;
-            if highwater::current_phase() == Some(Phase::Forward) {
-                adapter::update_facts(|facts| facts.autocast = Some(lowered.dtype.to_owned()));
-            }
-            Some(())
-        })
+    shielded(|| with_open(|open| end_operation(open, operation)));
+}
+
+fn begin_operation(open: &mut Vec<Open>, operation: &Operation) {
+    let is_outermost = open.is_empty();
+    // This is pushed first, so that `end_operation` finds it even after a panic.
+    let new = open.push_mut(Open::default());
+    let (name, inputs) = (operation.name(), Vec::from_iter(operation.operands()));
+    if is_outermost && lacks_batch() {
+        batch::data_beside_weight(&inputs).inspect(|data| set_batch(data));
+    }
+    let is_gathering = name == "cat" && is_between_passes();
+    let operations_left = with_flow(|flow| {
+        let mut inputs = Vec::from_iter(inputs.into_iter().map(|it| flow.blocks.read(it)));
+        inputs.truncate(MAX_INPUTS);
+        new.is_autocast = operation.is_autocast;
+        new.call = Call {
+            name,
+            inputs,
+            numbers: operation.numbers().to_vec(),
+            is_gathering,
+        };
+        if is_outermost {
+            (flow.precision).begin(&new.call, is_backward(), blocks::describe_halves);
+        }
+        batch::check_dim(&new.call, &flow.model_input);
+        flow.operations_left = flow.operations_left.saturating_sub(1);
+        flow.operations_left
     });
+    if operations_left.unwrap_or(0) == 0 {
+        switch(false);
+    }
+}
+
+/// Whether a forward pass is running whose inputs haven't given its batch size.
+fn lacks_batch() -> bool {
+    with_flow(|flow| flow.model_input.is_empty()) == Some(true)
+        && matches!(
+            highwater::current_phase(),
+            Some(Phase::Forward | Phase::Eval)
+        )
+}
+
+fn end_operation(open: &mut Vec<Open>, operation: &Operation) {
+    let Some(mut ended) = open.pop() else {
+        return;
+    };
+    let outputs = Vec::from_iter(operation.operands());
+    with_flow(|flow| {
+        let served = owner(open).filter(|_| ended.call.is_allocation());
+        flow.take_outputs(served.unwrap_or(&mut ended), &outputs);
+        let calls = open.iter().chain([&ended]).map(|it| &it.call);
+        for output in outputs.iter().filter(|it| ended.made.contains(&it.block)) {
+            let halves = flow.precision.make(output, calls.clone(), is_backward());
+            halves.inspect(|&halves| blocks::describe_halves(output.block, halves));
+        }
+        (ended.made.iter()).for_each(|&block| flow.blocks.outlive(block));
+    });
+    if ended.is_autocast
+        && let Some(lowered) = outputs
+            .iter()
+            .find(|it| ["bf16", "f16"].contains(&it.dtype))
+        && highwater::current_phase() == Some(Phase::Forward)
+    {
+        adapter::update_facts(|facts| facts.autocast = Some(lowered.dtype.to_owned()));
+    }
 }
 
 impl Flow {
-    fn end(&mut self, owner: &Open, outputs: &[Operand]) {
+    fn take_outputs(&mut self, owner: &Open, outputs: &[Operand]) {
         let Open { call, made, .. } = owner;
         for output in outputs {
             if made.contains(&output.block) {
@@ -266,10 +276,7 @@ impl Flow {
 #[inline]
 fn on_block_event(then: impl FnOnce(&mut Blocks, &mut [Open])) {
     if is_following() {
-        let _ = OPEN.try_with(|open| {
-            let mut open = open.try_borrow_mut().ok()?;
-            with_flow(|flow| then(&mut flow.blocks, &mut open))
-        });
+        with_open(|open| _ = with_flow(|flow| then(&mut flow.blocks, open)));
     }
 }
 
