@@ -8,3 +8,4 @@ pub mod names;
 pub mod out_of_memory;
 pub(crate) mod piles;
 pub mod text;
+pub mod warning;

@@ -55,10 +55,13 @@ pub fn report_holder(found: Found, blocks: Vec<Block>) -> Option<u64> {
 #[pyo3(signature = (path, *, source = None, limit = None, held = None))]
 pub fn update_holder(path: Text, source: Option<Text>, limit: Option<u64>, held: Option<&str>) {
     adapter::update_holders(|it| {
-        if it.holder.path.as_deref() == Some(&*path) {
+        if it.holder.path.as_deref().unwrap_or_default() == &*path {
             it.holder.source = (source.as_deref().map(str::to_owned)).or(it.holder.source.take());
             it.limit = it.limit.or(limit);
-            it.held = held.map_or(it.held, held_named);
+            // Only models come back into use, and only plain data turns out to be a checkpoint.
+            let held = held.map(held_named);
+            it.held = (held.filter(|new| new.is_of_models() == it.held.is_of_models()))
+                .unwrap_or(it.held);
         }
     });
 }

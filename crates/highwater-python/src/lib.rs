@@ -18,8 +18,10 @@ mod text;
 use highwater::Tracker;
 use highwater::adapter::{self, BlockEvents, Framework};
 use highwater_runtime::ProcessLocal;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 use text::Text;
@@ -108,6 +110,17 @@ fn status() -> PyResult<Option<String>> {
 }
 
 #[pyfunction]
+fn metrics() -> BTreeMap<&'static str, u64> {
+    tracker().map(Tracker::metrics).unwrap_or_default()
+}
+
+#[pyfunction]
+fn with_snapshot<'py>(root: PathBuf, read: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let tracker = tracker().ok_or_else(|| PyOSError::new_err("nothing is measured"))?;
+    tracker.with_snapshot(&root, |folder| read.call1((folder,)))?
+}
+
+#[pyfunction]
 fn is_active() -> bool {
     highwater::is_active()
 }
@@ -141,8 +154,8 @@ fn sample_whole_gpu(ordinal: u32) {
 mod _native {
     #[pymodule_export]
     use super::{
-        end, exit_at_the_latest, hide, is_active, launch, note_collection, note_exit,
-        note_first_work, sample_whole_gpu, set_rank, start, status, tag, warn,
+        end, exit_at_the_latest, hide, is_active, launch, metrics, note_collection, note_exit,
+        note_first_work, sample_whole_gpu, set_rank, start, status, tag, warn, with_snapshot,
     };
     #[pymodule_export]
     use crate::calls::hook_calls;

@@ -41,10 +41,6 @@ BUGS = {
 
 # The bugs that Highwater doesn't explain, with what it gets wrong.
 MISSES = {
-    "attribution_leaves_tensors": "no holder and no line",
-    "bounded_buffer_of_graphs": "the saving is 12% too low",
-    "errors_kept": "the saving is 14% too low",
-    "metric_under_lightning": "no holder, and a wrong cure",
     "own_batch_norm": "no fault",
 }
 

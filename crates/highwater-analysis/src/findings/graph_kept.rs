@@ -139,8 +139,13 @@ fn never_used(run: &Run<'_>, phase: Phase, source: Option<String>) -> Option<Ver
         cure: run.advice().no_graph.to_owned(),
         source,
     });
-    let cure = |lives: &mut Lives| forget(lives, &unused(lives, phase));
+    let cure = |lives: &mut Lives| build_no_unused_graphs(lives, phase);
     run.promise(finding, &[Change::Edit(&cure)])
+}
+
+/// Replays a phase's passes whose graphs no backward pass uses as if they built none.
+pub(super) fn build_no_unused_graphs(lives: &mut Lives, phase: Phase) {
+    forget(lives, &unused(lives, phase));
 }
 
 /// Frees these activations, which come oldest first, as a pass without a graph would.

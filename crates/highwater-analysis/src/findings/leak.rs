@@ -8,8 +8,9 @@ mod suspects;
 
 use super::run::{MIB, Run, place, scope_of, total};
 use crate::growth::{Course, Growth};
+use crate::replay::{Life, NEVER};
 use crate::words::holders as words;
-use highwater_status::holder::Holding;
+use highwater_status::holder::{Held, Holding};
 use highwater_status::measurements::{GrowingSite, SourceBytes};
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Origin, Phase, build};
@@ -206,14 +207,22 @@ fn finding(run: &Run<'_>, sum: &Suspect, sites: &[Suspect]) -> Finding {
         source: sum.site.and_then(|site| source(site, sum.is_copied)),
     });
     let grown = Vec::from_iter(sites.iter().filter_map(|it| it.site));
-    let stays = sum.holding.map_or(0.0, holders::share_that_stays);
-    let let_go = LetGo {
+    let has_no_site = grown.len() < sites.len();
+    // A pass that fails is tried again in the same step, by when the cure has freed it.
+    let is_of_errors = sum.holding.is_some_and(|it| it.held == Held::Traceback);
+    let is_failed = |it: &Life| is_of_errors && it.phase == Phase::Forward && it.freed == NEVER;
+    let is_kept = |it: &Life| match has_no_site {
+        true => it.origin == Origin::Earlier && it.kind.is_none(),
         // The cure of a growing copy is a limit, which only the user can choose.
-        is_kept: &|life| match grown.len() < sites.len() {
-            true => life.origin == Origin::Earlier && life.kind.is_none(),
-            false => !sum.is_copied && saving::is_old_at(run, life, &grown),
+        false => !sum.is_copied && saving::is_old_at(run, it, &grown),
+    };
+    let let_go = LetGo {
+        is_kept: &|it| is_kept(it) || (it.kind.is_none() && is_failed(it)),
+        stays: sum.holding.map_or(0.0, holders::share_that_stays),
+        most: &|all| match has_no_site {
+            true => growth.gain as f64,
+            false => all,
         },
-        freed: &|all| all.min((growth.gain + growth.per_step) as f64) * (1.0 - stays),
     };
     match sum.holding {
         Some(holding) => {
@@ -235,7 +244,7 @@ fn finding(run: &Run<'_>, sum: &Suspect, sites: &[Suspect]) -> Finding {
             super::piles::add_holder(run, &mut finding);
             // No replay can free blocks that aren't known.
             if sum.site.is_some() {
-                saving::promise(run, &mut finding, &let_go);
+                saving::promise(run, &mut finding, &let_go, |_| {});
             }
         }
     }

@@ -1,6 +1,8 @@
 //! What is said of a holder, and the cure that fits what it holds. Only Python can name holders.
 
+use super::cures::Cures;
 use highwater_status::holder::{Held, Holding, Keeper};
+use highwater_status::measurements::Framework;
 
 /// pyplot keeps each figure here until it is closed.
 const FIGURES: &str = "matplotlib._pylab_helpers.Gcf.figs";
@@ -33,7 +35,7 @@ pub(crate) fn subject(it: &Holding) -> String {
         (Keeper::Cache, Some(path)) => format!("The cache of `{path}`"),
         (Keeper::Metric, Some(path)) => format!("The metric `{path}`"),
         (_, Some(FIGURES)) => "pyplot's list of open figures".to_owned(),
-        (_, path) => path.map_or("A variable".to_owned(), |path| format!("`{path}`")),
+        (_, path) => path.map_or("Something".to_owned(), |path| format!("`{path}`")),
     };
     match &it.holder.source {
         Some(source) => format!("{name} ({source})"),
@@ -43,6 +45,7 @@ pub(crate) fn subject(it: &Holding) -> String {
 
 /// Why it keeps so much, in whole sentences that each begin with a space.
 pub(crate) fn reasons(it: &Holding) -> String {
+    let (has_graphs, has_slices) = (keeps_graphs(it), keeps_slices(it));
     let reasons = [
         (
             it.keeper == Keeper::Cycle,
@@ -57,11 +60,15 @@ pub(crate) fn reasons(it: &Holding) -> String {
             " It holds an exception, whose traceback keeps the variables of the pass that failed.",
         ),
         (
-            keeps_graphs(it),
+            has_graphs && !has_slices,
             " It holds tensors that still have their autograd graphs.",
         ),
         (
-            keeps_slices(it),
+            has_graphs && has_slices,
+            " It holds slices with their autograd graphs, and a slice keeps its whole tensor alive.",
+        ),
+        (
+            has_slices && !has_graphs,
             " It holds slices, and a slice keeps its whole tensor alive.",
         ),
     ];
@@ -101,10 +108,13 @@ pub(crate) fn cure(it: &Holding, goes_backward: bool) -> String {
 
 fn of_variable(it: &Holding, path: &str, goes_backward: bool) -> String {
     let lighter = match (keeps_graphs(it), keeps_slices(it), goes_backward) {
-        (true, true, _) => "Store `.detach().clone()` of the slice.",
+        (true, true, true) => "Store `.detach().clone()` of the slice.",
+        (true, true, false) => {
+            "Run the model under `torch.no_grad()`, and store `.clone()` of the slice."
+        }
         (true, false, true) => "Store `.detach()` of the tensor, or `.item()` if it is one number.",
         (true, false, false) => {
-            "Run the model under `torch.no_grad()`, or store `.detach()` of the tensor."
+            "No backward pass uses them, so run the model under `torch.no_grad()`."
         }
         (false, true, _) => "Store `.clone()` of the slice.",
         (false, false, _) => "",
@@ -118,6 +128,9 @@ fn of_variable(it: &Holding, path: &str, goes_backward: bool) -> String {
         }
         (Held::Traceback, ..) => "Store `str()` of the exception in place of the exception.".into(),
         (Held::Checkpoint, ..) => format!("`del {path}` once its weights are loaded into the model."),
+        (Held::OldModels, ..) if it.holder.path.is_none() => {
+            Cures::of(Framework::PyTorch).old_models.into()
+        }
         (Held::OldModels, None, _) => {
             format!("`del {path}` and the old optimizer before the next model is made.")
         }

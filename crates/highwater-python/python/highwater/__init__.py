@@ -9,13 +9,28 @@ starts nothing, and doesn't import torch.
 # imported would hide one of the same name in that folder, so the functions are loaded at first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._api import backward, evaluate, name, optimize, scope, status, step, tag, track, watch
+    from ._api import (
+        backward,
+        evaluate,
+        metrics,
+        name,
+        optimize,
+        report,
+        scope,
+        status,
+        step,
+        tag,
+        track,
+        watch,
+    )
 
 __all__ = [
     "backward",
     "evaluate",
+    "metrics",
     "name",
     "optimize",
+    "report",
     "scope",
     "status",
     "step",
@@ -23,6 +38,13 @@ __all__ = [
     "track",
     "watch",
 ]
+
+
+def load_ipython_extension(_shell: object) -> None:
+    """`%load_ext highwater` starts the measuring, as soon as the notebook has imported torch."""
+    from . import _importing, _start
+
+    _importing.after_torch_loads(lambda: _start.session("notebook"))
 
 
 def __getattr__(attribute: str) -> object:

@@ -13,6 +13,7 @@ from . import _native, _start
 if TYPE_CHECKING:
     import torch
 
+    from ._report import Report
     from ._torch.session import Session
 
 
@@ -98,3 +99,18 @@ def status() -> dict[str, Any]:
         session.model_data.mark_replaced()
     figures: dict[str, Any] = json.loads(_native.status() or "{}")
     return figures
+
+
+def metrics() -> dict[str, float]:
+    """A few numbers for `wandb.log` or TensorBoard. It is cheap enough to call in each step."""
+    figures = _native.metrics() if _session() else {}
+    return {f"highwater/{name}": float(value) for name, value in figures.items()}
+
+
+def report() -> Report:
+    """The report of this process so far. A notebook shows it as a page, and `print` as text."""
+    from . import _report
+
+    if session := _session():
+        session.catch_up()
+    return _report.of_this_process()

@@ -1,9 +1,10 @@
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from torch import Tensor
 
+_T = TypeVar("_T")
 SHIM_SOURCE: str
 
 def start(program: str) -> bool: ...
@@ -27,6 +28,10 @@ def note_first_work() -> None:
     """Shows this process as a trainer, and starts the export of its spans if one is asked for."""
 
 def status() -> str | None: ...
+def metrics() -> dict[str, int]: ...
+def with_snapshot(root: str, read: Callable[[Path], _T]) -> _T:
+    """Calls `read` with a folder under `root` that has this moment's status and evidence."""
+
 def is_active() -> bool: ...
 def note_collection(phase: str, info: dict[str, int]) -> None: ...
 def warn(kind: str, message: str) -> None: ...

@@ -140,7 +140,7 @@ impl Holders {
 /// How much of a holding has come since the run began. A graph's nodes take room too.
 pub(crate) fn growth(holding: &Holding) -> u64 {
     const OF_A_GRAPH: u64 = 16 << 10;
-    let is_old = |part: &&HeldPart| part.origin == Origin::Setup && part.kind.is_none();
+    let is_old = |part: &&HeldPart| part.origin == Origin::Setup;
     let setup: u64 = holding.parts.iter().filter(is_old).map(|it| it.bytes).sum();
     let objects = (holding.object_bytes).min(holding.objects_per_step.saturating_mul(holding.step));
     holding.bytes - setup + objects + holding.graphs.saturating_sub(1) * OF_A_GRAPH

@@ -19,7 +19,7 @@ const ALLOWANCE: Duration = Duration::from_millis(500);
 pub(crate) struct NewestEvidence(Lock<(Arc<Evidence>, bool)>);
 
 impl NewestEvidence {
-    pub(super) fn get(&self) -> Arc<Evidence> {
+    pub fn get(&self) -> Arc<Evidence> {
         Arc::clone(&self.0.lock().0)
     }
 

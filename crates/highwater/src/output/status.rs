@@ -3,8 +3,10 @@
 use super::analysis_schedule::{AnalysisSchedule, Outline};
 use super::evidence::EvidenceBuilder;
 use super::evidence_file::NewestEvidence;
+use super::fault_warnings::FaultWarnings;
 use super::identity::Identity;
 use super::measurements::measure;
+use super::metrics::{self, Metrics};
 use super::moment::Namer;
 use super::out_of_memory::prepare_for_abort;
 use super::places::{Lookup, Sources};
@@ -59,6 +61,9 @@ struct Memory {
 pub(crate) struct StatusTaker {
     /// What the findings of the newest status were worked out from.
     pub evidence: Arc<NewestEvidence>,
+    /// Those of the newest status.
+    pub metrics: Lock<Metrics>,
+    fault_warnings: FaultWarnings,
     row_limit: usize,
     began: Instant,
     schedule: Lock<AnalysisSchedule>,
@@ -73,6 +78,8 @@ impl StatusTaker {
     pub fn new(row_limit: usize) -> Self {
         Self {
             evidence: Arc::default(),
+            metrics: Lock::default(),
+            fault_warnings: FaultWarnings::default(),
             row_limit,
             began: Instant::now(),
             schedule: Lock::default(),
@@ -137,6 +144,10 @@ impl StatusTaker {
             (described.findings, described.notes) = memo.find(&builder.evidence, &stored);
             (described.batch, described.largest_batch) = memo.batch_sizes;
             self.memory.lock().entry(device.id()).or_default().findings = memo;
+            // A job that has run out gets an account of that when it ends.
+            if !stored.measurements.ran_out() {
+                self.fault_warnings.note(&status, &described, is_last);
+            }
             builder.evidence.devices.push(stored);
             described.notes.extend(lookup.take_hint());
             described
@@ -176,6 +187,7 @@ impl StatusTaker {
         status.problems = counts
             .map(|(kind, count)| (kind.to_owned(), count))
             .collect();
+        *self.metrics.lock() = metrics::of_status(&status);
         status
     }
 

@@ -9,13 +9,19 @@ use super::settings::Settings;
 use crate::accounting::device::Device;
 use crate::accounting::devices::{DeviceSet, NamedDevices};
 use crate::accounting::role::ThreadKind;
+use crate::output::metrics;
 use crate::region::error_text::ErrorText;
 use crate::region::job::Job;
 use crate::region::{default_job, thread};
 use highwater_runtime::uncounted;
+use highwater_status::evidence::Evidence;
+use highwater_status::folder::Folder;
 use highwater_status::{DeviceId, Status, StepSummary};
+use std::collections::BTreeMap;
 use std::fmt::{self, Debug, Display};
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::Path;
 use std::sync::{Arc, Weak};
 
 /// One rank's measurements. Clones share them.
@@ -177,6 +183,31 @@ impl Tracker {
     /// [`status`](Self::status), it costs next to nothing.
     pub fn last_step(&self) -> Option<StepSummary> {
         self.job().books.progress.lock().recent.back().copied()
+    }
+
+    /// A few numbers of the main device to log beside the loss, such as `step_peak_bytes`. It is cheap
+    /// enough for each step. The peaks are up to date, and the rest are of the newest status.
+    pub fn metrics(&self) -> BTreeMap<&'static str, u64> {
+        if !self.job().is_live() {
+            return BTreeMap::new();
+        }
+        let devices = &self.job().books.devices;
+        let peak = (devices.get(devices.main())).and_then(|it| it.with(|it| it.lifetime_peak()));
+        let mut all = metrics::of_steps(self.last_step(), peak);
+        all.extend(self.lifecycle().statuses.metrics.lock().iter());
+        all
+    }
+
+    /// Writes the status and the evidence of this moment into a folder under `root`, and passes its
+    /// path to `read`. Until that returns, `highwater-report` takes it for a running trainer's.
+    pub fn with_snapshot<T>(&self, root: &Path, read: impl FnOnce(&Path) -> T) -> io::Result<T> {
+        let status = self.status();
+        let folder = Folder::create(root, &status, None)?;
+        let evidence = self.lifecycle().statuses.evidence.get();
+        let written = folder.write_evidence(&evidence, Evidence::MAX_BYTES);
+        let result = written.map(|()| read(&root.join(&status.trainer)));
+        folder.discard();
+        result
     }
 
     /// The device that spans and recordings describe: the first that the builder named, else the

@@ -21,7 +21,7 @@ use std::sync::{Arc, Weak};
 
 pub(crate) struct Lifecycle {
     pub job: Arc<Job>,
-    statuses: StatusTaker,
+    pub statuses: StatusTaker,
     /// Locked while the job is ending, so that those who find it ended also find this.
     last_status: Lock<Option<Status>>,
     /// While the ending waits for the process's exit: the last status, should that exit be a failure.

@@ -117,18 +117,16 @@ impl Pile<'_> {
             cure,
             source,
         });
-        let stays = self.holding.map_or(0.0, holders::share_that_stays);
-        // A loop's own variables keep about one step's blocks.
-        let share = 1.0 - stays.max(1.0 / (steps_held(largest) + 1) as f64);
         let let_go = LetGo {
             is_kept: &|life| saving::is_old_at(run, life, self.sites),
-            freed: &|all| all * share,
+            stays: self.holding.map_or(0.0, holders::share_that_stays),
+            most: &|all| all,
         };
         match self.holding {
             Some(holding) => holders::explain(run, &mut finding, holding, &let_go),
             None => {
                 piles::add_holder(run, &mut finding);
-                saving::promise(run, &mut finding, &let_go);
+                saving::promise(run, &mut finding, &let_go, |_| {});
             }
         }
         finding

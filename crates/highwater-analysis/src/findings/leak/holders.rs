@@ -1,10 +1,12 @@
 //! Matches memory with the holders that the adapter has found, and finds the faults that only what a
 //! holder holds can tell.
 
+use super::super::graph_kept;
 use super::super::run::{FLOOR, Run, place, scope_of, total};
 use super::saving::{self, LetGo};
 use super::suspects::Suspect;
 use crate::words::holders::{self as words, keeps_graphs, keeps_slices};
+use highwater_status::facts::Call;
 use highwater_status::holder::{Held, HeldPart, Holding, Keeper};
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Origin, Phase, build};
@@ -89,10 +91,22 @@ pub(in crate::findings) fn filling(run: &Run<'_>, it: &Holding, bytes: u64) -> O
 
 /// Gives a finding its holder, the cure that fits, and what that cure saves.
 pub(super) fn explain(run: &Run<'_>, finding: &mut Finding, it: &Holding, let_go: &LetGo<'_>) {
-    let goes_backward = run.is_training() && finding.phase != Some(Phase::Eval);
+    // A backward pass frees what a graph has saved.
+    let is_unused = run.line_of(Call::UnusedGraph).is_some();
+    let goes_backward = run.is_training()
+        && finding.phase != Some(Phase::Eval)
+        && !(is_unused && it.in_graphs > it.bytes / 2);
     finding.holder = Some(it.holder.clone());
     finding.cure = words::cure(it, goes_backward);
-    saving::promise(run, finding, let_go);
+    let phase = finding
+        .phase
+        .filter(|&it| it == Phase::Eval)
+        .unwrap_or(Phase::Forward);
+    saving::promise(run, finding, let_go, |lives| {
+        if keeps_graphs(it) && !goes_backward {
+            graph_kept::build_no_unused_graphs(lives, phase);
+        }
+    });
 }
 
 /// What stays of `it` after its cure, as a share of all.
@@ -153,8 +167,9 @@ pub(super) fn judge(run: &Run<'_>, it: &Holding) -> Option<Result<Finding, Strin
         _ => Origin::Earlier,
     };
     let let_go = LetGo {
-        is_kept: &|life| life.kind.is_none() && life.origin == later_origin,
-        freed: &|all| all.min(bytes as f64 * (1.0 - share_that_stays(it))),
+        is_kept: &|life| life.born == 0 && life.kind.is_none() && life.origin == later_origin,
+        stays: 0.0,
+        most: &|_| bytes as f64 * (1.0 - share_that_stays(it)),
     };
     explain(run, &mut finding, it, &let_go);
     Some(Ok(finding))

@@ -9,7 +9,7 @@ use crate::words::holders as words;
 use highwater_status::holder::{Held, Holding, Keeper};
 use highwater_status::measurements::Baseline;
 use highwater_status::text::size;
-use highwater_status::{Finding, FindingKind, Kind, Origin, build};
+use highwater_status::{Finding, FindingKind, Kind, build};
 
 pub(super) fn find(run: &Run<'_>, baseline: &Baseline, notes: &mut Vec<String>) -> Option<Finding> {
     // The optimizer's state alone also grows as layers are unfrozen, or as its history fills.
@@ -24,15 +24,13 @@ pub(super) fn find(run: &Run<'_>, baseline: &Baseline, notes: &mut Vec<String>) 
 
     let holdings = || (run.measured.holders.iter()).filter(|it| it.held.is_of_models());
     let old = holdings().filter(|it| it.held == Held::OldModels);
-    if let Some(old) = old.max_by_key(|it| it.bytes) {
-        // The members of an ensemble are made at the start, and then take their turns.
-        let is_made_later = |it| {
-            bytes_in(it, |part| {
-                is_weight(part.kind) && part.origin != Origin::Setup
-            }) > 0
-        };
-        return (holdings().any(is_made_later))
-            .then(|| of_holder(run, baseline, old, growth, notes))?;
+    if let Some(old) = old.max_by_key(|it| {
+        (
+            it.keeper == Keeper::Cycle || it.holder.path.is_some(),
+            it.bytes,
+        )
+    }) {
+        return of_holder(run, baseline, old, growth, notes);
     }
     let in_use = total(holdings().map(|it| bytes_in(it, |part| is_weight(part.kind))));
     let growth = growth.filter(|_| in_use <= baseline.parameters.now() / 2)?;
@@ -92,8 +90,9 @@ fn of_holder(
         text,
     });
     let let_go = LetGo {
-        is_kept: &|life| life.kind.is_some_and(|kind| kind != Kind::Other),
-        freed: &|all| all - in_use as f64,
+        is_kept: &|life| life.born == 0 && life.kind.is_some_and(|kind| kind != Kind::Other),
+        stays: 0.0,
+        most: &|all| all - in_use as f64,
     };
     explain(run, &mut finding, old, &let_go);
     Some(finding)

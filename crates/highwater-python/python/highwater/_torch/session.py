@@ -84,6 +84,11 @@ class Session:
     def phase(self, name: Literal["eval", "optimizer"]) -> AbstractContextManager[None]:
         return self.loops.current().phase(name)
 
+    def catch_up(self) -> None:
+        """Looks for what has changed since the last step, as a console's cells may have done."""
+        self.model_data.mark_replaced()
+        self.loops.holders.check(None, is_last=True)
+
     def end(self, error: str | None) -> None:
         self.model_data.mark_replaced()
         self.loops.rank.ask_distributed()

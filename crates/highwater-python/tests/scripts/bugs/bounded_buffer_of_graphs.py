@@ -11,6 +11,7 @@ Transition = collections.namedtuple("Transition", "state reward")
 policy, optimizer = trainable(network())
 experience = collections.deque(maxlen=12)
 for _ in range(STEPS):
-    state = policy(batch(256))
-    experience.append(Transition(state.detach() if CURED else state, 1.0))  # culprit
+    with torch.set_grad_enabled(not CURED):
+        state = policy(batch(256))
+    experience.append(Transition(state, 1.0))  # culprit
     update(optimizer, policy(batch(256)).mean())

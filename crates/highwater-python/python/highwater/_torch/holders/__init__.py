@@ -3,7 +3,7 @@
 | module | job |
 | --- | --- |
 | `search` | decides when to look, looks within a time limit, and tells the core |
-| `roots` | the variables from which a search starts |
+| `roots` | the stages of a search: where each starts |
 | `garbage` | the objects that only a cycle keeps |
 | `reach` | goes from the roots through objects to tensors and arrays |
 | `graphs` | goes on from tensors through their autograd graphs |

@@ -3,8 +3,8 @@
 import gc
 import sys
 import types
-import weakref
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from ... import _native
@@ -110,7 +110,9 @@ def kind_of(head: Any) -> tuple[int, Any] | None:
     return (0 if objects.is_users_class(type(head)) else 2), type(head)
 
 
-def cycles(seeds: list["weakref.ref[Any]"], alive: dict[int, Any]) -> list[tuple[list[Any], Place]]:
+def cycles(
+    seeds: list[Callable[[], object]], alive: dict[int, Any]
+) -> list[tuple[list[Any], Place]]:
     """The garbage, in groups of like objects with the link by which they refer to themselves."""
     garbage = unreachable(candidates([seed() for seed in seeds], alive))
     groups: dict[tuple[int, int], list[Any]] = {}

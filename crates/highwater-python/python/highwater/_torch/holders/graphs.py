@@ -16,13 +16,13 @@ from .reach import Reach
 NODES_IN_A_TURN = 32
 
 
-def follow_graphs(reach: Reach, steps: int, deadline: float) -> None:
+def follow_graphs(reach: Reach, holdings: list[Holding], steps: int, deadline: float) -> None:
     # Autograd numbers the nodes in the order in which they are made.
     newest = torch._C._autograd._get_sequence_nr()
     per_step = max(newest / max(steps, 1), 1)
     saved_names: dict[type, list[str]] = {}
     steps_of: defaultdict[Holding, set[int]] = defaultdict(set)
-    turns = deque((it, deque(it.nodes)) for it in reach.holdings.values() if it.nodes)
+    turns = deque((it, deque(it.nodes)) for it in holdings if it.nodes)
     while turns and time.thread_time() < deadline:
         holding, nodes = turns.popleft()
         for _ in range(min(NODES_IN_A_TURN, len(nodes))):

@@ -17,16 +17,23 @@ COLLECTIONS = (list, tuple, dict, deque, set, frozenset)
 PLAIN_COLLECTIONS = {id(kind) for kind in (*COLLECTIONS, OrderedDict)}
 NATIVE_DESCRIPTORS = (GetSetDescriptorType, MemberDescriptorType)
 
-# A metaclass may override each of these attributes.
+# A subclass or a metaclass may override each of these attributes.
 bases_of = vars(type)["__mro__"].__get__
 name_of = vars(type)["__name__"].__get__
 attributes_of = vars(type)["__dict__"].__get__
+traceback_of = vars(BaseException)["__traceback__"].__get__
+context_of = vars(BaseException)["__context__"].__get__
 _module_globals: Any = vars(ModuleType)["__dict__"].__get__
 
 
 def is_a(value: object, kind: Any) -> bool:
     """`isinstance` would ask the value for its `__class__`."""
     return issubclass(type(value), kind)
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    found = (attributes_of(base).get(name) for base in bases_of(kind))
+    return next((it for it in found if it is not None), None)
 
 
 def native_getter(kind: type, name: str) -> Any:

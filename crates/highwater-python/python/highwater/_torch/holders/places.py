@@ -23,6 +23,10 @@ class Place:
     # Whether this is the holder of all that lies beyond it, so that paths end here.
     is_final = False
     keeper: Keeper = "variable"
+    # Whether a library's collection here has grown, although no search has looked into it before.
+    has_grown = False
+    # The line to change, if no line stores into it.
+    source: str | None = None
     # Other names by which the user's code may speak of it.
     aliases: Sequence[str] = ()
 
@@ -47,6 +51,10 @@ class Place:
             if place.name != ITEM:
                 yield place
             place = place.parent
+
+    def is_private(self) -> bool:
+        """Whether the way here leads through a library's own variables or attributes."""
+        return any(it.name[:1] == "_" or it.name.endswith("()") for it in self.names())
 
     def path(self) -> str:
         parts: list[str] = []

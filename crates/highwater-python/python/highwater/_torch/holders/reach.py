@@ -1,5 +1,6 @@
 """Goes from variables through objects, breadth first, and sums up the memory under each path."""
 
+import contextlib
 import functools
 import time
 import types
@@ -28,6 +29,7 @@ OBJECT_BYTES = 48
 
 ATOMS = {id(kind) for kind in (type(None), bool, int, float, complex)}
 CLOSED = (types.ModuleType, types.CodeType, weakref.ref, *weakref.ProxyTypes, torch.dtype)
+SHALLOW = (TensorBase, Module, *COLLECTIONS)
 SUSPENDED = {
     types.GeneratorType: "gi_frame",
     types.CoroutineType: "cr_frame",
@@ -39,12 +41,14 @@ MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 # An object, its place, how many objects it stands for, and how many items a sample of it may have.
 Entry = tuple[Any, Place, float, int]
+# The old models and optimizers, by their `id`.
+Replaced = dict[int, tuple[Callable[[], object], Use]]
 
 
 class Reach:
-    """One search's walk. `replaced` has the old models and optimizers by their `id`."""
+    """One search's walk."""
 
-    def __init__(self, replaced: dict[int, Use], lengths: dict[int, int]) -> None:
+    def __init__(self, replaced: Replaced, lengths: dict[int, int]) -> None:
         self.replaced = replaced
         # The collections' lengths by their `id`, at the search before and at this one.
         self.earlier_lengths = lengths
@@ -57,8 +61,6 @@ class Reach:
         self.by_place: dict[Place, Holding] = {}
         self.visitors: dict[int, Callable[..., None]] = {}
         self.layouts: dict[int, Layout] = {}
-        # The user's code that has been passed, with its globals.
-        self.codes: dict[int, tuple[types.CodeType, dict[str, Any]]] = {}
 
     def add(
         self, values: Iterable[Any], place: Place, scale: float = 1, room: int = SAMPLE
@@ -72,6 +74,8 @@ class Reach:
         _, place, scale, room = entry
         for name, value in fields:
             kind = type(value)
+            if kind is str and len(value) < 256:
+                continue
             if id(kind) in ATOMS or (id(kind) in PLAIN_COLLECTIONS and not value):
                 continue
             if id(value) not in self.seen:
@@ -171,6 +175,10 @@ class Reach:
             place.items, place.limit = length, limit
             if has_grown or limit is not None:
                 place.end_as("hooks" if place.name.endswith("_hooks") else "variable")
+        if place.is_final and len(items) > LEAST_SAMPLE and not is_a(items[0], SHALLOW):
+            # Fewer of them leave time to go deep.
+            room = LEAST_SAMPLE
+            items, _, _ = objects.sample(value, base, room)
         if base is dict and is_state_dict(items):
             self.holding_at(place).state_dicts += scale
         count = max(min(length, room), 1)
@@ -178,7 +186,7 @@ class Reach:
             self.holding_at(place).object_bytes += (OBJECT_BYTES + 8 * length) * scale
         share = (scale * max(length, 1) / count, max(room // count, LEAST_SAMPLE))
         for item in items:
-            if id(type(item)) not in ATOMS:
+            if id(type(item)) not in ATOMS and (place.is_final or type(item) is not str):
                 self.add([item], place.child(ITEM), *share)
         if type(value) is not base:
             self.add_fields(self.fields(value), value, entry)
@@ -191,7 +199,17 @@ class Reach:
         elif type(place.owner) is type(value) and place.parent is not None:
             # A linked list's holder is its head.
             place = place.parent.end_as("variable")
-        self.add_fields(fields, value, (value, place, scale, room))
+        self.add_fields(fields, value, (value, own_place(value, place), scale, room))
+
+    def visit_exporter(self, entry: Entry) -> None:
+        """A native object that may have a buffer, as the canvas of a figure has."""
+        if entry[1].is_final:
+            with (
+                contextlib.suppress(TypeError, ValueError, BufferError),
+                memoryview(entry[0]) as view,
+            ):
+                self.holding_at(entry[1]).object_bytes += view.nbytes * entry[2]
+        self.visit_native(entry)
 
     def visit_native(self, entry: Entry) -> None:
         """An iterator, a cell or a partial function has no names for what it refers to."""
@@ -202,18 +220,18 @@ class Reach:
         self.add([entry[0].__self__, entry[0].__func__], *entry[1:])
 
     def note_replaced(self, value: Any, place: Place) -> bool:
-        if use := self.replaced.get(id(value)):
-            self.note_held(place, "old_models").replaced.append(use)
-        return use is not None
+        if id(value) in self.replaced:
+            self.note_held(place, "old_models").replaced.append(self.replaced[id(value)][1])
+        return id(value) in self.replaced
 
     def visit_module(self, entry: Entry) -> None:
         module, place, scale, _ = entry
-        self.note_replaced(module, place)
+        if not self.note_replaced(module, place):
+            place = own_place(module, place)
         fields = []
         for name, value in self.fields(module):
             is_table = type(name) is str and name in MODULE_TABLES and is_a(value, dict)
             fields += list(dict.items(value)) if is_table else [(name, value)]
-        self.add([type(module)], place)
         self.add_fields(fields, module, (module, place, scale, SAMPLE))
 
     def visit_optimizer(self, entry: Entry) -> None:
@@ -236,7 +254,7 @@ class Reach:
         self.visit_native((cache, place, scale * max(info.currsize * 3 / SAMPLE, 1), SAMPLE))
 
     def visit_error(self, entry: Entry) -> None:
-        if BaseException.__traceback__.__get__(entry[0]) is not None:  # type: ignore[union-attr]
+        if objects.traceback_of(entry[0]) is not None:
             self.note_held(entry[1], "traceback")
         self.visit_native(entry)
 
@@ -246,7 +264,6 @@ class Reach:
 
     def visit_frame(self, entry: Entry) -> None:
         frame = entry[0]
-        self.note_code(frame.f_code, frame.f_globals)
         self.add_fields(objects.locals_of(frame), frame.f_code, entry)
         # The frame of a call that has ended keeps its caller's.
         self.add(filter(None, [frame.f_back]), *entry[1:])
@@ -258,7 +275,7 @@ class Reach:
         """The user's variables in a closure, and default arguments, go by their own names."""
         function, place, scale, room = entry
         code, defaults = function.__code__, function.__defaults__ or ()
-        is_users = self.note_code(code, function.__globals__)
+        is_users = _native.is_users(code.co_filename)
         variables = [
             *zip(code.co_freevars, function.__closure__ or (), strict=False),
             *zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False),
@@ -276,13 +293,6 @@ class Reach:
                 list(objects.attributes_of(kind).items()), kind, (kind, place, 1, SAMPLE)
             )
             self.add(objects.bases_of(kind), place)
-
-    def note_code(self, code: types.CodeType, scope: dict[str, Any]) -> bool:
-        """Returns whether it is the user's."""
-        is_users = _native.is_users(code.co_filename)
-        if is_users:
-            self.codes[id(code)] = (code, scope)
-        return is_users
 
 
 def visitor_of(kind: type) -> Callable[[Reach, Entry], None]:
@@ -316,13 +326,24 @@ def visitor_of(kind: type) -> Callable[[Reach, Entry], None]:
     size_of, base_of = (objects.native_getter(kind, name) for name in ("nbytes", "base"))
     if size_of and base_of:
         return functools.partial(Reach.visit_array, size_of=size_of, base_of=base_of)
-    is_plain = all(map(objects.is_heap_class, bases[:-1]))
+    if objects.name_of(kind) == "ImagingCore":
+        return functools.partial(Reach.visit_buffer, size_of=bytes_of_image)
     layout = Layout(kind)
-    return (
-        Reach.visit_object
-        if is_plain and (layout.read_dict or layout.slots)
-        else Reach.visit_native
-    )
+    if not layout.read_dict and not layout.slots:
+        is_native = not is_a(objects.class_attribute(kind, "__buffer__"), types.FunctionType)
+        return Reach.visit_exporter if is_native else Reach.visit_native
+    return Reach.visit_object if all(map(objects.is_heap_class, bases[:-1])) else Reach.visit_native
+
+
+def own_place(value: Any, place: Place) -> Place:
+    """An object of the user's that only a library refers to goes by the name that its methods use."""
+    is_hidden = not place.is_final and objects.is_users_class(type(value)) and place.is_private()
+    return Place(None, "self") if is_hidden else place
+
+
+def bytes_of_image(image: Any) -> int:
+    """Pillow keeps a pixel of several bands in four bytes."""
+    return int(image.size[0] * image.size[1] * (4 if image.bands > 1 else 1))
 
 
 def is_foreign(tensor: Any, storage: Any) -> bool:

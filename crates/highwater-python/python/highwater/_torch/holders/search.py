@@ -1,23 +1,21 @@
 """Decides when to look for holders, looks within a time limit, and tells the core."""
 
-import contextlib
 import gc
 import sys
 import time
-import weakref
-from types import CodeType
 
-from torch._C import DisableTorchFunction, TensorBase
+from torch._C import DisableTorchFunction
 from torch.nn import Module
 
 from ... import _native
 from ..model_data import ModelData
 from ..shield import shielded
 from ..walk import walk
-from . import garbage, objects, roots
 from .graphs import follow_graphs
+from .objects import is_a
 from .places import Holding, Place, Use
-from .reach import Reach
+from .reach import Reach, Replaced
+from .roots import Roots, Search
 from .stores import Stores
 
 # A search takes at most this much of its thread's processor time, in seconds.
@@ -28,7 +26,7 @@ STEPS_PART = 8
 SECONDS = 2.0
 # Only the holders that matter most get their lines.
 HOLDERS_WITH_LINES = 4
-MOST_VARIABLES = 256
+MOST_LENGTHS = 20_000
 
 
 class Holders:
@@ -41,16 +39,18 @@ class Holders:
         self.calls, self.due_call = 0, FIRST_CALL
         self.stores = Stores()
         self.lengths: dict[int, int] = {}
-        self.variables: dict[int, weakref.ref[object]] = {}
+        self.roots = Roots()
+        # The growth that still wants a holder, and the stage with which the next search goes on.
+        self.wanted, self.stage = 0, 0
         # By path: the step of the latest search, the objects' bytes, and their growth in a step.
         self.objects: dict[str, tuple[int, float, float]] = {}
         # By path: the replaced models, each with its last use.
         self.replaced: dict[str, list[tuple[Use, int]]] = {}
-        self.is_line_open = False
+        self.is_line_open = self.has_failed = False
 
     def note_step(self, has_failed: bool) -> None:
         """Call this just before a step ends."""
-        self.steps, self.calls = self.steps + 1, 0
+        self.steps, self.calls, self.has_failed = self.steps + 1, 0, has_failed
         if has_failed or self.steps >= self.due_step or time.monotonic() >= self.due_at:
             # A failed pass may still be alive when the next step ends.
             self.due_step = self.steps + 1 + (0 if has_failed else self.steps // STEPS_PART)
@@ -65,7 +65,9 @@ class Holders:
             self.check(None)
 
     def end(self, error: BaseException | None) -> None:
-        self.check(error, is_last=True)
+        # A step that has failed has had its search, while its own blocks could still be told apart.
+        if error is None or not self.has_failed:
+            self.check(error, is_last=True)
 
     @shielded
     def check(self, error: BaseException | None, is_last: bool = False) -> None:
@@ -74,77 +76,69 @@ class Holders:
                 _native.update_holder(path, held="models_in_use")
                 del self.replaced[path]
         growth = _native.suspect_memory(is_last)
-        if growth is None and not self.is_line_open:
+        if growth is None and not self.is_line_open and not self.stage:
             return
+        self.wanted = max(growth or 0, self.wanted if self.stage else 0)
+        # After a failure or at the end, no later search could begin afresh.
+        self.stage = 0 if is_last or error is not None else self.stage
         # A collection would run finalizers, and free the garbage that the search is after.
         was_collecting = gc.isenabled()
         gc.disable()
         try:
             with DisableTorchFunction():
-                self.search(error, growth or 0)
+                self.search(error, is_last)
         finally:
             if was_collecting:
                 gc.enable()
+        self.stage = 0 if is_last else self.stage
+        if self.stage or self.is_line_open:
+            self.due_step = self.steps + 1
 
-    def search(self, error: BaseException | None, growth: int) -> None:
-        """Looks in ever less likely places, until it has found half of `growth`."""
+    def search(self, error: BaseException | None, is_last: bool) -> None:
+        """Goes through the stages until it has found half of the growth, or has used up its time."""
         start = time.thread_time()
+        stages = self.roots.last_stages if is_last else self.roots.stages
+        reach = self.begin_walk(start + TIME_LIMIT * 0.25)
+        search = Search(reach, error, start + TIME_LIMIT * 0.55)
         gains: dict[Holding, int | None] = {}
-
-        def until(share: float) -> float:
-            """Each part may use what those before it have left."""
-            return start + share * TIME_LIMIT
-
-        def is_done(share: float) -> bool:
+        while True:
+            self.stage += stages[self.stage](search)
             reach.queue.clear()
-            gains.update({it: self.report(it) for it in reach.holdings.values() if it not in gains})
-            found = sum(gain or 0 for it, gain in gains.items() if it.held != "models_in_use")
-            has_graphs = any(it.graphs >= FIRST_STEP for it in gains)
-            return has_graphs or found >= growth / 2 or time.thread_time() >= until(share)
-
-        in_use, replaced = sort_by_use(self.model_data)
-        reach, frames = Reach(replaced, self.lengths), roots.running_frames(error)
-        if replaced or len(in_use) > 1:
-            add_models_in_use(reach, in_use)
-        roots.add_users(reach, frames)
-        self.remember_variables(reach)
-        roots.add_errors(reach, error)
-        reach.run(until(0.4))
-        roots.add_libraries_frames(reach, frames)
-        reach.run(until(0.5))
-        follow_graphs(reach, self.steps, until(0.65))
-        if not is_done(0.45):
-            tables = (self.model_data.models.layers, self.model_data.optimizers)
-            old = [it.entries[key][0] for it in tables for key in replaced if key in it.entries]
-            seeds = [*self.variables.values(), *old]
-            for heads, place in garbage.cycles(seeds, reach.seen):
-                reach.add(heads, place)
-                reach.run(until(0.7))
-        if not is_done(0.7):
-            roots.add_libraries_collections(reach, until(0.7))
-            reach.run(until(0.8))
-            is_done(1)
-        self.lengths = reach.lengths
+            new = [it for it in reach.holdings.values() if it not in gains]
+            follow_graphs(reach, new, self.steps, start + TIME_LIMIT * 0.72)
+            gains |= {it: self.report(it) for it in new}
+            found = sum(gain or 0 for gain in gains.values())
+            has_graphs = any(it.graphs >= FIRST_STEP for it in new)
+            if has_graphs or found >= self.wanted / 2 or self.stage == len(stages):
+                self.stage = 0
+            if not self.stage or time.thread_time() >= start + TIME_LIMIT * 0.35:
+                break
+        self.lengths = (self.lengths if len(self.lengths) < MOST_LENGTHS else {}) | reach.lengths
         weights = {it: gain + it.size() / 4 for it, gain in gains.items() if gain is not None}
         self.is_line_open = False
         for holding in sorted(weights, key=weights.__getitem__)[-HOLDERS_WITH_LINES:][::-1]:
-            self.report_line(holding, reach, until(0.9))
+            self.report_line(holding, search, start + TIME_LIMIT * 0.9)
 
-    def remember_variables(self, reach: Reach) -> None:
-        """What a function's variables hold now may be garbage at a later search."""
-        variables = {key: it for key, it in self.variables.items() if it() is not None}
-        for value, place, _, _ in reach.queue:
-            is_local = type(place.owner) is CodeType and objects.is_users_class(type(value))
-            # PyTorch refuses to swap a tensor that has a weak reference.
-            if is_local and not objects.is_a(value, TensorBase) and len(variables) < MOST_VARIABLES:
-                with contextlib.suppress(TypeError):
-                    variables[id(value)] = weakref.ref(value)
-        self.variables = variables
+    def begin_walk(self, deadline: float) -> Reach:
+        """Tells the core of the models in use, whose weights an old one's holder may refer to too."""
+        in_use, replaced = sort_by_use(self.model_data)
+        reach = Reach(replaced, self.lengths)
+        if replaced or len(in_use) > 1:
+            holding = Holding("", Place(None, ""), held="models_in_use")
+            add_weights(reach, holding, in_use, deadline)
+            if not self.report(holding):
+                # None was made after the first step, so the models only take turns, as an ensemble's do.
+                idle = [it() for it, _ in replaced.values()]
+                add_weights(reach, holding, [it for it in idle if is_a(it, Module)], deadline)
+                self.report(holding)
+                replaced.clear()
+        return reach
 
     def report(self, holding: Holding) -> int | None:
         """Returns how much it has grown since the first step, or `None` if it holds nothing."""
         if holding.object_bytes > 4096:
-            step, before, rate = self.objects.get(holding.path, (self.steps, 0, 0))
+            first = 0 if holding.place.has_grown else self.steps
+            step, before, rate = self.objects.get(holding.path, (first, 0, 0))
             if self.steps > step:
                 rate = max(holding.object_bytes - before, 0) / (self.steps - step)
             holding.objects_per_step = rate
@@ -157,8 +151,10 @@ class Holders:
             holding, [key + sizes for key, sizes in holding.blocks.items()]
         )
 
-    def report_line(self, holding: Holding, reach: Reach, deadline: float) -> None:
-        found = self.stores.candidates(holding, reach.codes, deadline)
+    def report_line(self, holding: Holding, search: Search, deadline: float) -> None:
+        if holding.place.source:
+            return _native.update_holder(holding.path, source=holding.place.source)
+        found = self.stores.candidates(holding, search.users_frames, deadline)
         if not found:
             return
         index, is_open = self.stores.choose([line for line, _, _ in found])
@@ -175,17 +171,17 @@ class Holders:
         )
 
 
-def add_models_in_use(reach: Reach, models: list[Module]) -> None:
-    """Claims their weights, which a list of models or an old optimizer may refer to as well."""
-    holding = reach.holdings["", "variable"] = Holding("", Place(None, ""), held="models_in_use")
+def add_weights(reach: Reach, holding: Holding, models: list[Module], deadline: float) -> None:
     for module, _ in (part for model in models for part in walk(model, "", set())):
+        if time.thread_time() >= deadline:
+            return
         for weight in list(module._parameters.values()):
             if weight is not None:
                 reach.seen[id(weight)] = weight
                 reach.add_storage(weight, holding, 1, is_saved=False)
 
 
-def sort_by_use(model_data: ModelData) -> tuple[list[Module], dict[int, Use]]:
+def sort_by_use(model_data: ModelData) -> tuple[list[Module], Replaced]:
     """The models in use, and by their `id` the models and optimizers that have been idle since
     another model began. A model that has never trained gives way only to one of its own class.
     """
@@ -197,13 +193,13 @@ def sort_by_use(model_data: ModelData) -> tuple[list[Module], dict[int, Use]]:
     newest = max(trained & models.keys(), key=lambda model: model.first_use, default=None)
     if newest is None:
         return list(models.values()), {}
-    replaced: dict[int, Use] = {
-        id(root): model
+    replaced: Replaced = {
+        id(root): (model.root, model)
         for model, root in models.items()
         if 0 < model.last_use < newest.first_use
         and (model in trained or type(root) is type(models[newest]))
     }
     in_use = [root for root in models.values() if id(root) not in replaced]
     optimizers = list(model_data.optimizers.entries.items())
-    replaced |= {key: it for key, (_, it) in optimizers if 0 < it.last_use < newest.first_use}
+    replaced |= {key: it for key, it in optimizers if 0 < it[1].last_use < newest.first_use}
     return in_use, replaced

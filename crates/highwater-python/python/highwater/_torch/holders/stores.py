@@ -10,9 +10,10 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from ... import _native
 from ..shield import never_compiled
 from . import objects
 from .objects import Layout, is_a
@@ -103,6 +104,33 @@ def with_nested(code: CodeType) -> Iterator[CodeType]:
             yield from with_nested(constant)
 
 
+def code_near(holding: Holding, frames: list[FrameType]) -> list[tuple[CodeType, dict[str, Any]]]:
+    """The user's code, with its globals, in the running modules and in those of the holder's owners."""
+    owners = [place.owner for place in holding.place.names()]
+    found = {id(it.f_code): (it.f_code, it.f_globals) for it in frames}
+    found |= {id(it): (it, {}) for it in owners if type(it) is CodeType and id(it) not in found}
+    classes = [
+        base for it in owners for base in objects.bases_of(it if is_a(it, type) else type(it))
+    ]
+    modules = ["__main__", *(objects.attributes_of(it).get("__module__") for it in classes)]
+    scopes = [objects.globals_of(sys.modules.get(it)) for it in modules if type(it) is str]
+    scopes += [it.f_globals for it in frames] + [it for it in owners if type(it) is dict]
+    values: list[Any] = list(classes)
+    for scope in {id(it): it for it in scopes if objects.is_users_scope(it)}.values():
+        values += list(scope.values())
+    for kind in {id(it): it for it in values if is_a(it, type)}.values():
+        values += list(objects.attributes_of(kind).values()) if objects.is_users_class(kind) else []
+    for value in values:
+        if type(value) is FunctionType and id(value.__code__) not in found:
+            found[id(value.__code__)] = (value.__code__, value.__globals__)
+            # A decorator hides the function that it wraps.
+            values.append(vars(value).get("__wrapped__"))
+        elif is_a(value, (staticmethod, classmethod, property)):
+            values += objects.referents(value, 4)
+    users = (it for it in found.values() if _native.is_users(it[0].co_filename))
+    return [(inner, scope) for code, scope in users for inner in with_nested(code)]
+
+
 def names_in(code: CodeType) -> tuple[str, ...]:
     return code.co_names + code.co_varnames + code.co_cellvars + code.co_freevars
 
@@ -116,10 +144,10 @@ class Stores:
         self.has_run: set[tuple[str, int]] = set()
 
     def candidates(
-        self, holding: Holding, codes: dict[int, tuple[CodeType, dict[str, Any]]], deadline: float
+        self, holding: Holding, frames: list[FrameType], deadline: float
     ) -> list[tuple[Line, Place, dict[str, Any]]]:
         """The lines that fit best, each with the name that it uses and with its globals."""
-        everything = [(it, scope) for code, scope in codes.values() for it in with_nested(code)]
+        everything = code_near(holding, frames)
         best = (0, 0, False)
         found: list[tuple[Line, Place, dict[str, Any]]] = []
         for depth, (place, name, is_attribute) in enumerate(names_of(holding)):
@@ -206,6 +234,8 @@ def names_of(holding: Holding) -> Iterator[tuple[Place, str, bool | None]]:
             kind = place.name.strip("_").removesuffix("s")
             for name in (f"register_{kind}", f"register_full_{kind}", "register_hook"):
                 yield Place(None, name), name, True
+        for name in ("figure", "subplots") if place.name == "figs" else ():
+            yield Place(None, name), name, None
         is_variable = is_a(place.owner, (CodeType, dict))
         is_root = place.parent is None and not is_variable
         # Other modules reach a global as an attribute, and `self` says too little.
