@@ -7,6 +7,7 @@ mod activations;
 mod cache;
 mod checkpointing_off;
 mod evaluation_batch;
+mod freezing;
 mod gradient_copies;
 mod graph_kept;
 mod large_block;
@@ -40,16 +41,15 @@ use promise::Verdict;
 use run::Run;
 use std::cmp::Reverse;
 
-const RULES: [fn(&Run<'_>) -> Option<Finding>; 6] = [
+const RULES: [fn(&Run<'_>) -> Option<Finding>; 5] = [
     neighbour::find,
     outside_allocator::find,
     cache::find,
     outlier_step::find,
-    untracked_weights::find,
     no_gradient::find,
 ];
 
-const RULES_WITH_REPLAY: [fn(&Run<'_>) -> Option<Verdict>; 11] = [
+const RULES_WITH_REPLAY: [fn(&Run<'_>) -> Option<Verdict>; 12] = [
     graph_kept::after_backward,
     graph_kept::without_backward,
     |run| graph_kept::in_evaluation(run).or_else(|| orphaned_graphs::find(run)),
@@ -61,6 +61,7 @@ const RULES_WITH_REPLAY: [fn(&Run<'_>) -> Option<Verdict>; 11] = [
     activations::find,
     evaluation_batch::makes_the_peak,
     large_block::find,
+    untracked_weights::find,
 ];
 
 /// A run of fewer steps can have no outlier.

@@ -13,6 +13,8 @@ CASES = {
     "checkpoints_already": ("option", "activations", "a batch of 2048, not 4096"),
     "left_in_eval_mode": ("fault", "checkpointing_off", "`.train()`"),
     "backbone_is_not_frozen": ("fault", "unused_gradients", "`requires_grad_(False)`"),
+    "only_the_input_layer_trains": ("fault", "unused_gradients", "`requires_grad_(False)`"),
+    "table_is_never_read": ("option", "untracked_weights", "Drop it"),
     "validation_builds_graphs": ("fault", "graph_kept", "`torch.no_grad()`"),
     "graph_is_retained": ("fault", "graph_kept", "`retain_graph=True`"),
     "adam_makes_temporaries": ("option", "optimizer_temporaries", "`fused=True`"),
@@ -66,3 +68,17 @@ def test_a_job_that_ran_out_runs_with_the_batch_that_it_is_told(show):
     batch, passes = re.search(r"batch of (\d+), not 65536.* (\d+) passes", cause["cure"]).groups()
     assert int(batch) * int(passes) >= 65536
     assert show(SCRIPT, "batch_is_too_large", batch, passes)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("case", "kind"),
+    [
+        ("runs_out_with_its_base_not_frozen", "unused_gradients"),
+        ("runs_out_in_eval_mode", "checkpointing_off"),
+    ],
+)
+def test_a_slip_that_ends_the_first_step_is_its_cause(show, case, kind):
+    status, summary = show(SCRIPT, case)
+    cause = summary["findings"][0]
+    assert (status, cause["level"], cause["kind"]) == (1, "fault", kind)
+    assert show(SCRIPT, case, "--cured")[0] == 0

@@ -110,9 +110,10 @@ records! {
         /// The path of a module that is set to checkpoint, but trains in eval mode.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub skips_checkpointing: Option<String>,
-        /// The weights that get a gradient, though no optimizer holds them.
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        pub untrained: Vec<Untrained>,
+        /// The outermost modules whose weights get gradients though no optimizer holds any of them,
+        /// by their paths, with the bytes of those weights.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        pub untrained: BTreeMap<String, u64>,
         /// The optimizers.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub optimizers: Vec<Optimizer>,
@@ -141,16 +142,6 @@ records! {
         /// Where the user's code makes each call, as `path:line`.
         #[serde(skip_serializing_if = "BTreeMap::is_empty")]
         pub calls: BTreeMap<Call, String>,
-    }
-
-    /// Weights of one size, in layers whose paths differ only in their numbers.
-    pub struct Untrained {
-        /// The layers' paths, with `*` for each number.
-        pub layer: String,
-        /// The size of one weight.
-        pub bytes: u64,
-        /// How many they are.
-        pub count: u64,
     }
 
     /// One optimizer.

@@ -209,16 +209,16 @@ fn unused(lives: &Lives, phase: Phase) -> Vec<usize> {
         }
     };
     let all = &lives.lives;
-    // An operation's temporaries are gone before a few more blocks come.
-    let is_kept = |index: usize| {
-        let later = all
-            .get(index + HELD_WITHOUT_GRAPH)
-            .filter(|it| it.born >= all[index].born);
-        later.is_none_or(|it| it.born < all[index].freed)
-    };
     let is_traced = |life: &Life| life.block.is_some() && life.origin != Origin::Setup;
     (0..all.len())
         .filter(|&it| is_activation(&all[it]) && is_traced(&all[it]))
-        .filter(|&it| is_unused(&all[it]) && is_kept(it))
+        .filter(|&it| is_unused(&all[it]) && is_kept(all, it))
         .collect()
+}
+
+/// Whether a block is more than an operation's temporary, which is gone before a few more blocks come.
+pub(super) fn is_kept(all: &[Life], index: usize) -> bool {
+    let later = all.get(index + HELD_WITHOUT_GRAPH);
+    let later = later.filter(|it| it.born >= all[index].born);
+    later.is_none_or(|it| it.born < all[index].freed)
 }

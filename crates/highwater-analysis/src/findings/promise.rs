@@ -70,10 +70,11 @@ impl Run<'_> {
             finding.saving = Some(saving);
             finding.cure += &saving_sentence(saving, self.measured.peak);
             let (peak, evaluation) = (self.measured.peak, self.measured.phases.get(&Phase::Eval));
-            let is_as_high =
-                |it: &PhaseVisit| it.peak < peak && it.peak.abs_diff(peak - saving) < it.peak / 100;
+            let is_as_high = |it: &PhaseVisit| {
+                (peak.saturating_sub(saving + peak / 100)..peak).contains(&it.peak)
+            };
             if evaluation.is_some_and(is_as_high) {
-                finding.cure += " Evaluation needs that much.";
+                finding.cure += " Evaluation would then make the peak.";
             }
         }
         Some(Verdict { finding, is_enough })

@@ -34,7 +34,9 @@ pub(super) fn lead_with_cause(run: &Run<'_>, verdicts: &mut Vec<Verdict>) {
         OutlierStep => Some(2),
         Cache if !is_too_large => Some(3),
         // These cures change nothing in the training, and cost no time.
-        OptimizerTemporaries | GradientCopies | GraphKept if it.is_enough => Some(4),
+        OptimizerTemporaries | GradientCopies | GraphKept | UntrackedWeights if it.is_enough => {
+            Some(4)
+        }
         // No batch makes room for a block of a wrong shape.
         LargeBlock if capacity.is_some_and(|room| requested / 64 > room) => Some(5),
         _ => None,

@@ -1,10 +1,37 @@
 //! `untracked_weights`: much memory from before the first step stays, and nobody tracks it.
 
+use super::promise::Verdict;
 use super::run::{Run, total};
+use crate::replay::{Change, Life, Lives};
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Origin, Phase, build};
+use std::collections::HashSet;
 
-pub(super) fn find(run: &Run<'_>) -> Option<Finding> {
+pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
+    let mut finding = untracked(run)?;
+    let blocks = run.device.traces.iter().flat_map(|trace| &trace.blocks);
+    let unread =
+        blocks.filter(|it| it.is_unread && it.origin == Origin::Setup && it.kind.is_none());
+    let unread: HashSet<_> = unread.map(|it| (it.bytes, it.source)).collect();
+    let is_unread = |life: &Life| {
+        let is_setup = life.origin == Origin::Setup && life.kind.is_none();
+        is_setup
+            && life
+                .block
+                .is_some_and(|it| unread.contains(&(it.bytes, it.source)))
+    };
+    let bytes = run.replay().map_or(0, |it| it.peak_of(is_unread));
+    if bytes < finding.bytes / 2 {
+        // The steps need this memory, so all that can be done is to say what it is.
+        return Some(finding.into());
+    }
+    finding.text += &format!(" The first steps didn't read {} of it.", size(bytes));
+    finding.cure = run.advice().unread.to_owned();
+    let drop = |lives: &mut Lives| lives.lives.retain(|it| !is_unread(it));
+    run.promise(finding, &[Change::Edit(&drop)])
+}
+
+fn untracked(run: &Run<'_>) -> Option<Finding> {
     let moment = run.moment()?;
     let at_moment = moment.origins?[Origin::Setup];
     let bytes = match &run.measured.baseline {

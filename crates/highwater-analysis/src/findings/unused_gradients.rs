@@ -1,119 +1,87 @@
 //! `unused_gradients`: the backward pass makes gradients that no update uses.
 
+use super::freezing;
 use super::promise::Verdict;
 use super::run::{Run, bytes_of, total};
 use crate::alike;
-use crate::replay::{Change, Life, Lives, Time};
-use highwater_status::evidence::Evidence;
-use highwater_status::facts::{Call, Untrained};
+use crate::replay::{Change, Life, Lives};
+use highwater_status::facts::Call;
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Kind, Level, Origin, Phase, build};
-use std::collections::{HashMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
 
-const NAMED_WEIGHTS: usize = 3;
+const NAMED_MODULES: usize = 3;
 
 pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
-    match &run.measured.facts.untrained[..] {
-        [] => left_by_backward(run),
-        untrained => of_named_weights(run, untrained),
+    match run.measured.facts.untrained.is_empty() {
+        true => left_by_backward(run),
+        // Until a step has ended, it isn't known that these weights get a gradient.
+        false if run.usual_step().is_none() && run.fatal_failure().is_none() => None,
+        false => of_named_modules(run),
     }
 }
 
 /// The adapter has seen which weights get a gradient though no optimizer holds them.
-fn of_named_weights(run: &Run<'_>, untrained: &[Untrained]) -> Option<Verdict> {
-    let bytes = total(untrained.iter().map(|it| it.bytes.saturating_mul(it.count)));
-    let largest = untrained
-        .iter()
-        .max_by_key(|it| it.bytes.saturating_mul(it.count))?;
-    let mut names: Vec<_> = untrained
-        .iter()
-        .map(|it| format!("`{}`", it.layer))
-        .collect();
-    let mut seen = HashSet::new();
-    names.retain(|name| seen.insert(name.clone()));
-    let more = if names.len() > NAMED_WEIGHTS {
-        " and more"
-    } else {
-        ""
+fn of_named_modules(run: &Run<'_>) -> Option<Verdict> {
+    let bytes = total(run.measured.facts.untrained.values().copied());
+    let (frozen, names) = (freezing::scopes(run), names(run));
+    let lives = || {
+        run.replay()
+            .into_iter()
+            .flat_map(|it| it.stretches())
+            .flat_map(|it| &it.lives)
     };
-    names.truncate(NAMED_WEIGHTS);
-    let mut weights = run.usual_step()?.lives.iter();
-    let weight =
-        weights.find(|it| it.kind == Some(Kind::Parameters) && it.bytes as u64 == largest.bytes);
-    let call = run.line_of(Call::UntrainedModel);
-    let call = call.map_or(String::new(), |it| {
-        format!(" Their model is called at {it}.")
-    });
+    let gradients = lives().filter(|it| freezing::is_gradient(it) && frozen.contains(&it.scope));
+    let largest = gradients.map(|it| it.bytes).fold(0.0, f64::max);
+    let weight = lives().find(|it| it.kind == Some(Kind::Parameters) && it.bytes == largest);
+    let source = weight.and_then(|it| run.source(it));
+    let made = (source.iter()).map(|it| format!(" They are made at {it}."));
+    let called =
+        (run.line_of(Call::UntrainedModel)).map(|it| format!(" Their model is called at {it}."));
     let finding = build!(Finding {
         kind: FindingKind::UnusedGradients,
         level: Level::Fault,
         bytes,
         phase: Some(Phase::Backward),
-        scope: Some(largest.layer.clone()),
-        source: weight.and_then(|it| run.source(it)),
         text: format!(
-            "The weights of {}{more} aren't frozen, but no optimizer holds them. Their gradients \
-             take {}.{call}",
-            names.join(", "),
-            size(bytes)
+            "The weights of {names} aren't frozen, but no optimizer holds them. Their gradients take \
+             {}.{}",
+            size(bytes),
+            made.chain(called).collect::<String>()
         ),
-        cure: run.advice().freeze.replace("{weights}", "these weights"),
+        cure: run.advice().freeze.replace("{weights}", "these modules"),
+        source,
     });
-    let cure = |lives: &mut Lives| freeze(lives, untrained, run.evidence);
+    let cure = |lives: &mut Lives| freezing::apply(lives, run, &frozen);
     run.promise(finding, &[Change::Edit(&cure)])
 }
 
-/// Removes these weights' gradients, and the graph of the layers before the first one that trains.
-fn freeze(lives: &mut Lives, untrained: &[Untrained], evidence: &Evidence) {
-    let sizes: HashSet<_> = untrained.iter().map(|it| (&*it.layer, it.bytes)).collect();
-    let layers: Vec<_> = evidence
-        .scopes
-        .iter()
-        .map(|it| alike::pattern(&it.path))
-        .collect();
-    let is_frozen = |life: &Life| {
-        let layer = life.scope.and_then(|it| layers.get(it as usize));
-        let layer = layer.map_or("", String::as_str);
-        life.phase == Phase::Backward && sizes.contains(&(layer, life.bytes as u64))
+/// The largest of those modules. Numbered ones are taken together, as in `layers.*.base`.
+fn names(run: &Run<'_>) -> String {
+    let mut families = BTreeMap::<String, (u64, Vec<&str>)>::new();
+    for (path, &bytes) in &run.measured.facts.untrained {
+        let family = families.entry(alike::pattern(path)).or_default();
+        family.0 = family.0.saturating_add(bytes);
+        family.1.push(path);
+    }
+    let mut families: Vec<_> = families.into_iter().collect();
+    families.sort_by_key(|(_, (bytes, _))| Reverse(*bytes));
+    let name = |(pattern, (_, paths)): &(String, (u64, Vec<&str>))| {
+        let all = (run.evidence.scopes.iter()).filter(|it| alike::pattern(&it.path) == *pattern);
+        match all.count() {
+            _ if paths.len() == 1 => format!("`{}`", paths[0]),
+            all if all > paths.len() => format!("{} of `{pattern}`", paths.len()),
+            _ => format!("`{pattern}`"),
+        }
     };
-    // An activation's gradient may have the size of a weight's.
-    let mut taken = HashSet::new();
-    let mut is_first_there = |life: &Life| taken.insert((life.scope, life.bytes as u64));
-    (lives.lives).retain(|it| {
-        !(is_frozen(it)
-            && (it.kind == Some(Kind::Gradients) || it.power == Some(0) || is_first_there(it)))
-    });
-
-    let gradients = lives
-        .lives
-        .iter()
-        .filter(|it| it.kind == Some(Kind::Gradients));
-    let trained: HashSet<_> = gradients.map(|it| it.scope).collect();
-    let forward = || {
-        lives
-            .spans
-            .iter()
-            .filter(|it| it.phase == Phase::Forward && it.scope.is_some())
+    let more = if families.len() > NAMED_MODULES {
+        " and more"
+    } else {
+        ""
     };
-    let first = forward().find(|it| trained.contains(&it.scope) || trained.contains(&None));
-    let Some(first) = first.map(|it| it.start) else {
-        return;
-    };
-    let before: HashMap<_, Time> = forward()
-        .filter(|it| it.end < first)
-        .map(|it| (it.scope, it.end))
-        .collect();
-    (lives.lives).retain(|it| {
-        !(it.phase == Phase::Backward
-            && it.kind.is_none()
-            && before.contains_key(&it.scope)
-            && it.grows())
-    });
-    let is_early = |it: &Life| it.born > 0 && it.kind.is_none() && before.contains_key(&it.scope);
-    let early: Vec<_> = (0..lives.lives.len())
-        .filter(|&it| is_early(&lives.lives[it]) && lives.lives[it].born < first)
-        .collect();
-    super::graph_kept::forget(lives, &early);
+    let names: Vec<_> = families.iter().take(NAMED_MODULES).map(name).collect();
+    names.join(", ") + more
 }
 
 /// Without those names, what stays of a backward pass beside the counted gradients must tell.

@@ -49,6 +49,7 @@ pub(super) fn add_model_data(lives: &mut Lives, facts: &Facts, is_libtorch: bool
         trained = sum(Kind::Parameters);
         state = 2.0 * trained;
     }
+    trained += facts.untrained.values().map(|&it| it as f64).sum::<f64>();
     let missing = |kind, bytes: f64| Life {
         kind: Some(kind),
         ..Life::new((bytes - sum(kind)).max(0.0), 0, NEVER)

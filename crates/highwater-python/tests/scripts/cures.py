@@ -62,6 +62,17 @@ def backbone_is_not_frozen():
     train(model, rows=256, optimizer=torch.optim.SGD(model[1].parameters()))
 
 
+def only_the_input_layer_trains():
+    model = nn.Sequential(nn.Linear(32, 32), Stack().requires_grad_(not CURED))
+    train(model, optimizer=torch.optim.SGD(model[0].parameters()))
+
+
+def table_is_never_read():
+    table = None if CURED else torch.rand(1 << 20)  # table_is_never_read
+    train(Stack(), rows=16)
+    return table
+
+
 def validation_builds_graphs():
     model = Stack()
     optimizer = torch.optim.SGD(model.parameters())
@@ -114,7 +125,8 @@ def loss_copies_logits():
 def buckets_copy_gradients():
     torch.distributed.init_process_group("gloo", "file://./store", rank=0, world_size=1)
     layers = nn.Sequential(*(nn.Linear(256, 256) for _ in range(32)))
-    model = nn.parallel.DistributedDataParallel(layers, gradient_as_bucket_view=CURED)
+    wrap = nn.parallel.DistributedDataParallel
+    model = wrap(layers, gradient_as_bucket_view=CURED)  # buckets_copy_gradients
     train(model, rows=4, width=256, optimizer=torch.optim.Adam(model.parameters(), fused=True))
 
 
@@ -131,12 +143,32 @@ def adversaries():
         of_generator.step()
 
 
+def limit_memory(more):
+    with open("/proc/self/statm") as file:
+        size = int(file.read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (size + more, resource.RLIM_INFINITY))
+
+
+def runs_out_with_its_base_not_frozen():
+    base = nn.Sequential(*(nn.Linear(4096, 4096) for _ in range(4))).requires_grad_(not CURED)
+    model = nn.Sequential(nn.Linear(32, 4096), base)
+    optimizer = torch.optim.SGD(model[0].parameters())
+    limit_memory(200 << 20)
+    train(model, rows=2, optimizer=optimizer, steps=2)
+
+
+def runs_out_in_eval_mode():
+    model = Stack().train(CURED)
+    model.gradient_checkpointing = True
+    optimizer = torch.optim.SGD(model.parameters())
+    limit_memory(500 << 20)
+    train(model, rows=40000, optimizer=optimizer, steps=1)
+
+
 def batch_is_too_large(rows="65536", passes="1"):
     model = Stack()
     optimizer = torch.optim.SGD(model.parameters())
-    with open("/proc/self/statm") as file:
-        size = int(file.read().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (size + (600 << 20), resource.RLIM_INFINITY))
+    limit_memory(600 << 20)
     train(model, int(rows) * int(passes), passes=int(passes), optimizer=optimizer, steps=2)
 
 

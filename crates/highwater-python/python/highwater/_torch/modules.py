@@ -21,6 +21,9 @@ from .model_data import ModelData
 from .models import Layer
 from .shield import Call, failure_text, measured, never_compiled, shielded
 
+# Each look goes through all models that the step has called so far.
+EARLY_LOOKS = 4
+
 
 def copy_of(function: types.FunctionType) -> types.FunctionType:
     copy = types.FunctionType(
@@ -139,7 +142,12 @@ class Modules:
         if is_described and not torch.jit.is_tracing() and (root := layer.model.root()) is not None:
             if step != facts.step:
                 facts.note_optimizers(self.loops.workload.optimizers.owners())
+            is_early = (
+                step == 1 and id(root) not in facts.models and len(facts.models) < EARLY_LOOKS
+            )
             facts.note_training(root, layer.model.prefix.text, step)
+            if is_early:
+                self.model_data.slips.look(facts, self.loops.workload.optimizers.owners(), True)
 
     @shielded
     def install(self, is_native: bool) -> None:

@@ -5,6 +5,8 @@ optimizer holds them, and checkpointing that eval mode turns off.
 import re
 import weakref
 from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 from torch import Tensor
@@ -12,30 +14,46 @@ from torch._C import DisableTorchFunction
 from torch.nn import Module
 
 from .. import _native
-from .facts import MOST_LISTED, Facts, size, tell
+from .facts import Facts, size, tell
 from .identity_map import IdentityMap
 from .method_hooks import fields_of
 from .models import Models
 from .shield import measured, shielded
 
+MOST_MODULES = 1024
 SWITCH = re.compile(r"_?(use_|enable_)?(grad_|gradient_|activation_)?checkpoint(ing|_activations)?")
 
 
-def untrained_weights(
-    layers: list[tuple[Module, str]], held: dict[int, Tensor], models: Models
-) -> list[dict[str, object]]:
-    found: dict[int, tuple[str, int]] = {}
+def untrained_modules(
+    layers: list[tuple[Module, str]], held: dict[int, Tensor], models: Models, is_early: bool
+) -> dict[str, int]:
+    """The outermost modules with no weight in an optimizer, and the bytes that get gradients there."""
+    own: Counter[str] = Counter()
+    trained: set[str] = set()
+    seen: set[int] = set()
     for module, path in layers:
-        for weight in list(module._parameters.values()):
-            is_free = weight is not None and id(weight) not in held and weight.requires_grad
-            if is_free and weight.is_leaf and weight.grad is not None:
-                found[id(weight)] = (re.sub(r"(?<![^.])\d+(?![^.])", "*", path), size([weight]))
+        for weight in filter(
+            lambda it: it is not None and it.requires_grad, list(module._parameters.values())
+        ):
+            if id(weight) in held:
+                trained.update(paths_down_to(path))
+            elif weight.is_leaf and (is_early or weight.grad is not None):
+                own[path] += 0 if id(weight) in seen else size([weight])
+                seen.add(id(weight))
     # An optimizer may hold float32 copies of the weights, which get these gradients.
     copies = size(it for key, it in held.items() if models.weight_names.get(key) is None)
-    if copies * 2 >= sum(each for _, each in found.values()):
-        return []
-    alike = sorted(Counter(found.values()).items(), key=lambda it: -it[0][1] * it[1])
-    return [{"layer": it[0], "bytes": it[1], "count": count} for it, count in alike[:MOST_LISTED]]
+    if not held or copies * 2 >= own.total():
+        return {}
+    outermost: Counter[str] = Counter()
+    for path, weight_bytes in own.items():
+        if found := next((it for it in paths_down_to(path) if it and it not in trained), None):
+            outermost[found] += weight_bytes
+    return dict(outermost.most_common(MOST_MODULES))
+
+
+def paths_down_to(path: str) -> Iterator[str]:
+    """The paths of the modules around this one, from the outermost on, and then its own."""
+    return accumulate(path.split("."), "{}.{}".format)
 
 
 class Slips:
@@ -55,8 +73,10 @@ class Slips:
             self.eval_lines.put(args[0], _native.user_line())
 
     @shielded
-    def look(self, facts: Facts, optimizers: list[object]) -> None:
-        """Looks at the models of a described step, at its update."""
+    def look(self, facts: Facts, optimizers: list[object], is_early: bool = False) -> None:
+        """Looks at the models of a described step, at its update. The first step may run out before
+        that, so it also gets an early look, when no weight has a gradient yet.
+        """
         groups = (group for it in optimizers for group in fields_of(it).get("param_groups", ()))
         held = {id(weight): weight for group in groups for weight in group["params"]}
         layers: list[tuple[Module, str]] = []
@@ -71,7 +91,7 @@ class Slips:
                     trained[id(layer.model.root())] |= {
                         id(it) in held for it in weights if it.requires_grad
                     }
-            tell(untrained=untrained_weights(layers, held, self.models))
+            tell(untrained=untrained_modules(layers, held, self.models, is_early))
         lines = (facts.models[key] for key, answers in trained.items() if answers == {False})
         facts.set_call("untrained_model", next(lines, None))
         switched_on = [
@@ -82,16 +102,21 @@ class Slips:
         if switched_on:
             module, path = min(switched_on, key=lambda it: (it[0].training, len(it[1])))
             self.switched_on = (weakref.ref(module), path)
-        elif Module.train is self.train:
+            self.check_mode(facts)
+        elif Module.train is self.train and not is_early:
             # Some loops change the mode in every step, and needn't pay for the hook.
             Module.train = self.plain_train
 
     @shielded
     def check_mode(self, facts: Facts) -> None:
-        module = self.switched_on[0]() if self.switched_on else None
-        if self.switched_on and module is not None and not module.training and not self.is_skipping:
-            self.is_skipping = True
+        if self.switched_on is None:
+            return
+        module, path = self.switched_on[0](), self.switched_on[1]
+        is_skipping = module is not None and not module.training
+        # A loop that is in eval mode only from each evaluation to its epoch's end has the fault too.
+        if is_skipping != self.is_skipping and (is_skipping or facts.is_described):
+            self.is_skipping = is_skipping
             facts.set_call("eval_mode", self.eval_lines.get(id(module)))
-            tell(skips_checkpointing=self.switched_on[1])
+            tell(skips_checkpointing=path if is_skipping else None)
             if not facts.is_described:
                 tell(checkpointing="off")
