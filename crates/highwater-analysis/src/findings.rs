@@ -13,7 +13,6 @@ mod graph_kept;
 mod large_block;
 mod leak;
 mod logits;
-mod memo;
 mod neighbour;
 mod no_gradient;
 mod optimizer_temporaries;
@@ -28,8 +27,6 @@ mod run;
 mod running_out;
 mod untracked_weights;
 mod unused_gradients;
-
-pub use memo::Memo;
 
 use crate::growth::STEADY_RISES;
 use crate::plan::Plan;
@@ -82,7 +79,7 @@ pub(crate) fn steps_to_judge_growth(is_coarse: bool) -> u64 {
 /// only the tables are read.
 pub fn find(evidence: &Evidence, device: &DeviceEvidence) -> (Vec<Finding>, Vec<String>) {
     let run = Run::new(evidence, device);
-    let (findings, notes) = without_replay(&run);
+    let (findings, notes) = leaks_and_plain_findings(&run);
     let mut verdicts: Vec<_> = findings.into_iter().map(Verdict::from).collect();
     verdicts.extend(RULES_WITH_REPLAY.iter().filter_map(|rule| rule(&run)));
     (verdicts.iter_mut()).for_each(|it| it.finding.level = it.finding.level());
@@ -99,8 +96,8 @@ pub fn find(evidence: &Evidence, device: &DeviceEvidence) -> (Vec<Finding>, Vec<
     (findings.collect(), notes)
 }
 
-/// The findings and notes of the rules that can do without a replay.
-fn without_replay(run: &Run<'_>) -> (Vec<Finding>, Vec<String>) {
+/// The leaks, the findings of [`RULES`], and the notes.
+fn leaks_and_plain_findings(run: &Run<'_>) -> (Vec<Finding>, Vec<String>) {
     let (mut findings, mut notes) = leak::find(run);
     other_memory::add_leaks(run, &mut findings, &mut notes);
     if run.device.blocks_omitted > 0 {

@@ -89,13 +89,12 @@ fn cure(run: &Run<'_>, mut finding: Finding) -> Option<Verdict> {
         return Some(verdict);
     }
     match replay.map(|it| it.batch()) {
-        // A job that ran out is told the very batch that fits.
         Some(Ok(2..)) if run.fatal_failure().is_none() => {
             attempt(&[replay?.smaller_batch(replay?.batch().ok()?.div_ceil(2))?])
         }
-        Some(Ok(_)) => None,
+        Some(Ok(..2)) => None,
         _ if !run.is_training() && run.fatal_failure().is_none() && run.is_libtorch() => None,
-        // Nothing tells what grows with the batch, so this cure gets no figure.
+        // Nothing tells what grows with the batch, or `running_out` works out the batch.
         _ => {
             finding.cure = run.advice().split_batch.to_owned();
             let is_off = run.measured.facts.checkpointing == Some(Checkpointing::Off);

@@ -30,7 +30,7 @@ pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
     let widest = copies.min_by_key(|it| std::cmp::Reverse(it.bytes as u64))?;
     let finding = build!(Finding {
         kind: FindingKind::LargeBlock,
-        bytes,
+        bytes: widest.bytes as u64,
         phase: Some(Phase::Forward),
         source: run.source(widest),
         text: format!(

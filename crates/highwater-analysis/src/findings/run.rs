@@ -29,17 +29,10 @@ impl<'a> Run<'a> {
         let plan = Plan::of(evidence, device, None).ok();
         let peak = plan.as_ref().and_then(|it| it.replay.peak(&[]).ok());
         Self {
-            plan: plan.zip(peak),
-            ..Self::without_replay(evidence, device)
-        }
-    }
-
-    pub fn without_replay(evidence: &'a Evidence, device: &'a DeviceEvidence) -> Self {
-        Self {
             evidence,
             device,
             measured: &device.measurements,
-            plan: None,
+            plan: plan.zip(peak),
         }
     }
 

@@ -63,6 +63,8 @@ pub(super) fn lead_with_cause(run: &Run<'_>, verdicts: &mut Vec<Verdict>) {
         cause = best.map(|it| it.0).map(|at| verdicts.remove(at));
     }
     if let Some(mut cause) = cause {
+        let is_vaguer = |it: &Verdict| it.finding.cure.starts_with(run.advice().split_batch);
+        verdicts.retain(|it| !(matches!(cause.finding.kind, Batch | ModelData) && is_vaguer(it)));
         cause.finding.level = Level::Fault;
         verdicts.insert(0, cause);
     }

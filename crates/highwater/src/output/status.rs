@@ -24,7 +24,6 @@ use highwater_status::{
     DeviceId, DeviceStatus, LastStep, Observed, OutOfMemory, Phase, PhasePeak, Status, build,
 };
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::take;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -54,7 +53,6 @@ struct Memory {
     chosen_rows: BTreeSet<Position>,
     /// The stretch that was running, and when it was first seen.
     stretch: Option<((Option<u64>, u64), Instant)>,
-    findings: findings::Memo,
 }
 
 /// Takes one tracker's statuses.
@@ -136,14 +134,9 @@ impl StatusTaker {
                 (stored.measurements.curves).extend(samples.take_curves(DeviceId::Cpu));
             }
             builder.add_traces(&mut stored, summary);
-            // The replays take too long to run under a lock.
-            let mut memo = take(&mut self.memory.lock().entry(device.id()).or_default().findings);
-            if occasion != Occasion::Periodic {
-                memo = findings::Memo::default();
-            }
-            (described.findings, described.notes) = memo.find(&builder.evidence, &stored);
-            (described.batch, described.largest_batch) = memo.batch_sizes;
-            self.memory.lock().entry(device.id()).or_default().findings = memo;
+            (described.findings, described.notes) = findings::find(&builder.evidence, &stored);
+            (described.batch, described.largest_batch) =
+                findings::batch_sizes(&builder.evidence, &stored);
             // A job that has run out gets an account of that when it ends.
             if !stored.measurements.ran_out() {
                 self.fault_warnings.note(&status, &described, is_last);

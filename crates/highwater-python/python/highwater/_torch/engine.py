@@ -71,7 +71,8 @@ def install(loops: Loops) -> None:
             loop.graphs.begin_backward(args[0], loops.facts)
         _native.enter_phase("backward")
         if stores_gradients:
-            if args[2]:
+            # `create_graph`, which follows `retain_graph`, implies it.
+            if args[2] and not args[3]:
                 loops.facts.note_call("retain_graph")
             loops.facts.note_call("backward")
             ddp.begin_backward()
