@@ -20,6 +20,12 @@ impl TimeBudget {
         }
     }
 
+    /// The share of the allowance that isn't spent, from 0 to 1.
+    pub fn share_left(&self) -> f64 {
+        let debt = self.paid_at.saturating_duration_since(Instant::now());
+        (1.0 - debt.div_duration_f64(self.allowance * self.parts)).max(0.0)
+    }
+
     /// Runs `work`, unless the budget is spent.
     pub fn spend<T>(&mut self, work: impl FnOnce() -> T) -> Option<T> {
         let (now, before) = (Instant::now(), thread_time());
@@ -42,7 +48,9 @@ mod tests {
             while thread_time() < until {}
         };
         assert_eq!(budget.spend(|| ()), Some(()));
+        assert!(budget.share_left() > 0.0);
         assert_eq!(budget.spend(spin), Some(()));
+        assert_eq!(budget.share_left(), 0.0);
         assert_eq!(budget.spend(|| ()), None);
     }
 }

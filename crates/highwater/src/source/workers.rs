@@ -36,6 +36,8 @@ pub(crate) struct Workers {
     unread: Vec<u32>,
     pass: Pass,
     has_had_workers: bool,
+    /// The calls since the last pass began.
+    calls: u32,
     walks: TimeBudget,
     idle_searches: TimeBudget,
 }
@@ -46,6 +48,7 @@ impl Workers {
             unread: Vec::new(),
             pass: Pass::default(),
             has_had_workers: false,
+            calls: 0,
             walks: TimeBudget::new(ALLOWANCE, 100),
             idle_searches: TimeBudget::new(IDLE_ALLOWANCE, 1000),
         }
@@ -54,6 +57,13 @@ impl Workers {
     /// Reads as many workers as the budget allows. Returns the pass if that has completed it.
     pub fn read(&mut self) -> Option<Pass> {
         if self.unread.is_empty() {
+            // Passes thin out as the allowance runs down. Otherwise the first steps would use it all,
+            // and leave too few samples of the growth that follows.
+            self.calls = self.calls.saturating_add(1);
+            if f64::from(self.calls) * self.walks.share_left().powi(2) < 0.9 {
+                return None;
+            }
+            self.calls = 0;
             let budget = match self.has_had_workers {
                 true => &mut self.walks,
                 false => &mut self.idle_searches,
