@@ -8,6 +8,7 @@ use super::suspects::Suspect;
 use crate::words::holders::{self as words, keeps_graphs, keeps_slices};
 use highwater_status::facts::Call;
 use highwater_status::holder::{Held, HeldPart, Holding, Keeper};
+use highwater_status::measurements::GrowingSite;
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Origin, Phase, build};
 
@@ -146,7 +147,12 @@ pub(super) fn judge(run: &Run<'_>, it: &Holding) -> Option<Result<Finding, Strin
     };
     let text = format!("{} keeps {} {what}.", words::subject(it), size(bytes));
     if !is_fault {
-        return (bytes >= FLOOR.max(peak / 10)).then_some(Err(text));
+        // A search between steps also finds the last step's batch and outputs.
+        let has_stayed = |it: &GrowingSite| {
+            it.location == largest.location && it.old_bytes.high() >= largest.bytes / 2
+        };
+        let is_old = it.held == Held::Checkpoint || run.measured.sites.iter().any(has_stayed);
+        return (is_old && bytes >= FLOOR.max(peak / 10)).then_some(Err(text));
     }
     let origin = match it.held {
         Held::Checkpoint => String::new(),
