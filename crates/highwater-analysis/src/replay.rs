@@ -86,6 +86,12 @@ pub enum Unknown {
     /// Too many blocks have no power.
     #[error("it isn't known for enough blocks whether they grow with the batch")]
     Growth,
+    /// Some layers would take another path at a larger batch.
+    #[error(
+        "burn's `Linear` needs much more memory above a certain batch size, unless the sequences' \
+         length is a multiple of 32"
+    )]
+    Jump,
     /// A pattern matches nothing.
     #[error("no scope of the forward pass matches `{0}`")]
     NoSuchLayer(String),
@@ -138,6 +144,18 @@ impl<'a> Replay<'a> {
             return Err(Unknown::NoStep);
         }
         let batch = batch::tell_growth(&mut stretches, measured);
+        let jumps = |batch| {
+            stretches
+                .iter()
+                .any(|it| sizes::will_jump(it, evidence, batch))
+        };
+        let batch = batch.and_then(|it| {
+            if jumps(it) {
+                Err(Unknown::Jump)
+            } else {
+                Ok(it)
+            }
+        });
         let mut replay = Self {
             evidence,
             device,

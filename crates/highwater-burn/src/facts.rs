@@ -50,12 +50,14 @@ pub(crate) fn note_optimizer(model: &impl Module, weight_bytes: u64, state_bytes
 /// Gives the weight's block its shape, which the update's temporaries have too.
 pub(crate) fn describe<const D: usize>(
     device: DeviceId,
+    place: &Place,
     weight: &Param<Tensor<D>>,
     extent: Extent,
 ) {
     if let Some(address) = extent.address {
         let shape = weight.dims().map(|size| size as u64);
-        let description = Description::tensor(None, shape, weight.dtype().name());
+        let operation = place.is_in_linear().then_some("linear");
+        let description = Description::tensor(operation, shape, weight.dtype().name());
         Block::new(device, address, extent.bytes).describe(description);
     }
 }

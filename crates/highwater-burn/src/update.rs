@@ -150,7 +150,7 @@ impl EachWeight for Survey<'_> {
             let extent = Extent::of(&weight.base().into_dispatch());
             note_gradient(device, &place.path(), extent.bytes, gradient.is_some());
             if self.is_described {
-                facts::describe(device, weight, extent);
+                facts::describe(device, place, weight, extent);
             }
         }
         let extent = gradient.map(|gradient| Extent::of(&gradient.into_dispatch()));

@@ -10,6 +10,8 @@ pub(crate) struct Place(Vec<(String, Container)>);
 #[derive(PartialEq, Eq)]
 enum Container {
     Module,
+    /// burn's own `Linear`.
+    Linear,
     List,
     /// A weight, whose adapter has weights of its own.
     Weight,
@@ -26,8 +28,13 @@ impl Place {
         let outside_adapter = self.0.iter().take_while(|it| it.1 != Container::Weight);
         let fields = outside_adapter
             .enumerate()
-            .filter(|(_, it)| it.1 == Container::Module);
+            .filter(|(_, it)| matches!(it.1, Container::Module | Container::Linear));
         self.join(fields.last().map_or(0, |(field, _)| field).max(1))
+    }
+
+    /// Whether the weight is a field of burn's own `Linear`.
+    pub fn is_in_linear(&self) -> bool {
+        self.0.last().is_some_and(|it| it.1 == Container::Linear)
     }
 
     fn join(&self, length: usize) -> String {
@@ -53,6 +60,7 @@ impl<E: EachWeight> ModuleVisitor for Walk<'_, E> {
         let container = match container {
             "Vec" | "Array" | "Tuple" => Container::List,
             "Reparameterization" => Container::Weight,
+            "Struct:Linear" => Container::Linear,
             _ => Container::Module,
         };
         self.0.0.push((name.to_owned(), container));

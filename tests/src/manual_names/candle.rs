@@ -39,6 +39,13 @@ fn scoped(norm: &hw::Scoped<BatchNorm>) -> Result<Tensor> {
     norm.forward_t(norm.get_ref().running_mean(), true)
 }
 
+fn checkpointing(x: &Tensor) -> Result<Tensor> {
+    hw::batch_size(8);
+    hw::checkpoint_many(&[x, x], |both| {
+        &both[0] + hw::keep_random(|| both[1].randn_like(0., 1.))?
+    })
+}
+
 fn dry_runs(varmap: &VarMap) -> Result<Profile> {
     let dry = DryRun::new(&Device::Cpu)
         .dtype(DType::F32)

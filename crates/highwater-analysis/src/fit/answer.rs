@@ -77,6 +77,7 @@ impl Search {
             .and_then(|it| self.largest_with_gaps(&prediction, it));
         let by_curve = modelled.unwrap_or_else(|| self.largest_within(&prediction, limit));
         let largest = match (room.is_own, self.too_large) {
+            (true, None) if last.may_jump && last.device != DeviceId::Cpu => last.size,
             (true, None) => by_curve.max(last.size),
             (true, Some(_)) => last.size,
             (false, Some(_)) if Some(limit) <= self.room() => by_curve.min(last.size),

@@ -86,16 +86,18 @@ impl Search {
         let useful = if is_settled { answer / 2 } else { answer };
         let next = last.saturating_mul(GROWTH).min(useful).min(possible);
         // Two sizes that lie close together would make a slope of their noise.
-        (next > last + last / 8).then_some(next)
+        (next > last + last / 16).then_some(next)
     }
 
     /// Whether the runs before the last one predict the same peak at `size`.
     pub(super) fn is_settled(&self, prediction: &Prediction, size: u64) -> bool {
-        let [before @ .., _] = &self.trials[..] else {
+        let [before @ .., last] = &self.trials[..] else {
             return false;
         };
         let peak = prediction.peak(size);
-        before.len() >= 2 && Prediction::new(before).peak(size).abs_diff(peak) <= peak / TOLERANCE
+        before.len() >= 2
+            && !last.may_jump
+            && Prediction::new(before).peak(size).abs_diff(peak) <= peak / TOLERANCE
     }
 
     /// Whether the last four runs have the same peak in each phase, so that the size has no effect.

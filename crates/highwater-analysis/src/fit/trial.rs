@@ -3,6 +3,7 @@
 use crate::plan::Room;
 use crate::replay::Lives;
 use highwater_status::evidence::{Boundary, DeviceEvidence, Event, Evidence, Trace, TraceKind};
+use highwater_status::measurements::Framework;
 use highwater_status::recording::Region;
 use highwater_status::{DeviceId, Phase, Status};
 use std::collections::BTreeMap;
@@ -21,6 +22,9 @@ pub struct Trial {
     pub(super) phases: BTreeMap<(Place, Phase), u64>,
     /// The usual step of the first device.
     pub(super) step: Option<Lives>,
+    /// Whether only a run can tell that a size fits. burn's layers take other paths at large sizes,
+    /// and its pools on a GPU reserve far more than they hold.
+    pub(super) may_jump: bool,
     /// Whether some steps have peaked higher than others.
     pub(super) steps_differ: bool,
 }
@@ -92,6 +96,7 @@ impl Trial {
             for device in evidence.devices.iter().filter(is_wanted) {
                 let place = (status.rank, device.device);
                 trial.add_phases(place, device);
+                trial.may_jump |= device.measurements.framework == Framework::Burn;
                 if let Some(trace) = device.trace(TraceKind::Typical) {
                     trial.add_step(place, evidence, trace);
                     trial.step.get_or_insert_with(|| Lives::of(evidence, trace));

@@ -181,7 +181,7 @@ impl Unknown {
     /// The reason, and `fit` as the way out where it is one.
     pub fn with_way_out(&self) -> String {
         match self {
-            Self::NoBlocks | Self::Compiled | Self::NoBatch | Self::Growth => format!(
+            Self::NoBlocks | Self::Compiled | Self::NoBatch | Self::Growth | Self::Jump => format!(
                 "{self}. `highwater-report fit -- COMMAND --batch {{}}` finds the largest batch by \
                  running a few small ones"
             ),

@@ -5,11 +5,20 @@
 //! that large too, and then a block's place among the others decides.
 
 use super::lives::{Life, Lives, NEVER};
+use highwater_status::evidence::Evidence;
 use highwater_status::{Kind, Origin, Phase};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+
+/// The host lists every block of this size or more.
+const LISTED_BYTES: u64 = 512;
 
 fn size(life: &Life) -> u64 {
     life.bytes as u64
+}
+
+/// On the host, the graph's own tables are blocks too. Each has 16 bytes beyond its buckets.
+fn is_hash_table(life: &Life) -> bool {
+    size(life) % 64 == 16 && size(life) < 1 << 20
 }
 
 fn is_undescribed(life: &Life) -> bool {
@@ -33,7 +42,8 @@ pub(super) fn tell(lives: &mut Lives, batch: u64) {
     }
     let is_finished = !lives.is_unfinished;
     let is_frozen = |life: &Life| is_finished && weights.get(&size(life)) > Some(&0);
-    let by_divisor = |life: &Life| u8::from(size(life).is_multiple_of(batch));
+    let by_divisor =
+        |life: &Life| u8::from(size(life).is_multiple_of(batch) && !is_hash_table(life));
     let is_in = |life: &Life, phase| life.phase == phase && life.origin != Origin::Setup;
 
     let mut forward = HashMap::<u64, u8>::new();
@@ -93,4 +103,48 @@ fn terms_of_gradient(lives: &[Life], index: usize) -> Vec<usize> {
         terms.truncate(2);
     }
     terms
+}
+
+/// Whether a `Linear` of burn's has folded a batch of sequences into one matrix. It stops doing so at
+/// some larger batch, and its backward pass then has a copy of the weight's gradient for each sample.
+pub(super) fn will_jump(lives: &Lives, evidence: &Evidence, batch: u64) -> bool {
+    let batch = lives.batch.unwrap_or(batch);
+    // For each size of such a weight, the output's size if each sample is one row.
+    let mut flat_outputs = HashMap::<u64, HashSet<u64>>::new();
+    for weight in lives
+        .lives
+        .iter()
+        .filter(|it| it.kind == Some(Kind::Parameters))
+    {
+        let tensor = weight
+            .block
+            .and_then(|it| evidence.tensors.get(it.tensor? as usize));
+        let linear = tensor.filter(|it| it.operation.as_deref() == Some("linear"));
+        if let Some(&[inputs, _]) = linear.map(|it| &it.shape[..]) {
+            let output = size(weight).saturating_mul(batch).checked_div(inputs);
+            flat_outputs.entry(size(weight)).or_default().extend(output);
+        }
+    }
+    if flat_outputs.is_empty() {
+        return false;
+    }
+    let made = || {
+        lives
+            .lives
+            .iter()
+            .filter(|it| it.born > 0 && it.scope.is_some())
+    };
+    let sizes: HashSet<_> = made().map(|it| (it.scope, it.phase, size(it))).collect();
+    made()
+        .filter(|it| it.kind == Some(Kind::Gradients))
+        .any(|gradient| {
+            let has = |phase, bytes| sizes.contains(&(gradient.scope, phase, bytes));
+            let has_sequences = |outputs: &HashSet<u64>| {
+                outputs
+                    .iter()
+                    .all(|&it| it >= LISTED_BYTES && !has(Phase::Forward, it))
+            };
+            flat_outputs.get(&size(gradient)).is_some_and(has_sequences)
+                && !has(Phase::Backward, size(gradient).saturating_mul(batch))
+        })
 }

@@ -11,6 +11,7 @@ mod manual_names;
 mod memory_has_names;
 mod model;
 mod model_data_follows_the_shapes;
+mod predictions_hold;
 mod reported_bugs_are_explained;
 mod results_are_unchanged;
 mod steps_can_be_guards;

@@ -150,8 +150,9 @@ impl DryRun {
 
     /// Runs at a few small batch sizes, and predicts the rest. `batch` makes a batch of a size.
     ///
-    /// The size may also be a length that memory grows with as a square, such as a sequence's. Where
-    /// the device has room for all gradients, a second pass at each size keeps them as candle does.
+    /// The size may also be a length that memory grows with as a square, such as a sequence's. A
+    /// second pass at each size keeps the gradients as candle does. If the device has no room for all
+    /// of them, several passes each keep a share.
     ///
     /// # Errors
     ///
@@ -165,8 +166,8 @@ impl DryRun {
     ) -> Result<Fit> {
         self.tracked(|| {
             let mut session = Session::new(&self.settings, constructor, loss)?;
-            search::search(session.model_size(), &self.settings, |size, plain| {
-                session.measure(|| batch(size), plain)
+            search::search(session.model_size(), &self.settings, |size| {
+                session.measure(|| batch(size))
             })
         })
     }

@@ -6,7 +6,7 @@ use candle_core::backprop::GradStore;
 use candle_core::{DType, Device, Module, Result, Tensor, Var};
 use candle_nn::{Linear, VarBuilder, VarMap};
 use highwater::Phase;
-use highwater_candle::{self as hw, Offload, Placement};
+use highwater_candle::{self as hw, DryRun, Offload, Placement};
 
 const WIDTH: usize = 16;
 const LAYERS: usize = 6;
@@ -39,7 +39,11 @@ fn blocks(vb: VarBuilder) -> Result<Vec<Block>> {
 }
 
 fn loss(blocks: &[Block], wrap: Wrap) -> Result<Tensor> {
-    let mut x = random(1, (256, WIDTH));
+    loss_of(&random(1, (256, WIDTH)), blocks, wrap)
+}
+
+fn loss_of(input: &Tensor, blocks: &[Block], wrap: Wrap) -> Result<Tensor> {
+    let mut x = input.clone();
     for (index, block) in blocks.iter().enumerate() {
         x = hw::scope(&index.to_string(), || wrap(&x, block.clone()))?;
     }
@@ -111,6 +115,28 @@ fn an_offloaded_model_trains_alike() {
         })
     });
     assert!(plain == checkpointed && plain[0] != plain[2]);
+}
+
+#[test]
+fn a_dry_run_counts_the_gradients_of_checkpointed_layers() {
+    let _turn = turn();
+    let [plain, checkpointed] = [PLAIN, CHECKPOINTED].map(|wrap| {
+        let dry = DryRun::new(&Device::Cpu).dtype(DType::F32).sgd();
+        let batch = |rows: usize| Ok(vec![random(1, (rows, WIDTH))]);
+        let run = |blocks: &Vec<Block>, batch: &[Tensor]| loss_of(&batch[0], blocks, wrap);
+        let fit = dry.fit(blocks, batch, run).unwrap();
+        // What a size of 0 needs is the weights, their gradients, and the process's own memory.
+        let fixed = fit.peak_bytes(0);
+        (fixed, fit.peak_bytes(4096) - fixed)
+    });
+    assert!(
+        checkpointed.0 + 16384 > plain.0,
+        "{plain:?} {checkpointed:?}"
+    );
+    assert!(
+        checkpointed.1 < plain.1 / 10 * 7,
+        "{plain:?} {checkpointed:?}"
+    );
 }
 
 #[test]

@@ -193,16 +193,25 @@ fn with_sgd() {
     });
 }
 
+fn accumulate(net: &Net, optimizer: &mut impl Optimizer, batch: &Tensor) -> Result<()> {
+    let mut sum = hw::Gradients::default();
+    (0..3).try_for_each(|_| sum.accumulate(&net.loss(batch)?))?;
+    hw::optimize(|| optimizer.step(&sum))
+}
+
 #[test]
 fn with_accumulation() {
-    fn step(net: &Net, optimizer: &mut impl Optimizer, batch: &Tensor) -> Result<()> {
-        let mut sum = hw::Gradients::default();
-        (0..3).try_for_each(|_| sum.accumulate(&net.loss(batch)?))?;
-        hw::optimize(|| optimizer.step(&sum))
-    }
-    let dry = dry().accumulates();
-    check_loop::<AdamW>(dry.clone(), "accumulate", Default::default(), step);
-    check_loop::<SGD>(dry.sgd(), "accumulate", 0.01, step);
+    check_loop::<AdamW>(
+        dry().accumulates(),
+        "accumulate",
+        Default::default(),
+        accumulate,
+    );
+}
+
+#[test]
+fn with_accumulation_and_sgd() {
+    check_loop::<SGD>(dry().accumulates().sgd(), "accumulate", 0.01, accumulate);
 }
 
 #[test]

@@ -27,7 +27,8 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 highwater_candle::count_allocations!();
 
-/// The lock holds the folder in `/proc` of the thread whose turn it is.
+/// The lock holds the folder in `/proc` of the thread whose turn it is. A test takes one turn only,
+/// since the next test waits for its thread to exit.
 #[allow(unsafe_code)]
 fn turn() -> MutexGuard<'static, Option<PathBuf>> {
     static TURN: LazyLock<Mutex<Option<PathBuf>>> = LazyLock::new(|| {

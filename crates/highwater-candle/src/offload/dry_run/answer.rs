@@ -1,7 +1,6 @@
 //! A [`Fit`] in words.
 
 use super::fit::{Fit, USABLE, USABLE_UNDER_AUTO, USABLE_WITH_EVICTION};
-use super::measured::PlainSource;
 use super::settings::Optimizer;
 use bytesize::ByteSize;
 use highwater::DeviceId;
@@ -84,12 +83,6 @@ impl Fit {
                 format!("Memory grows with the square of the size, as it did up to {size}.")
             }
         });
-        if self.plain_source == PlainSource::Estimated {
-            add(
-                "There was no room here for all gradients, so what they keep alive was worked out \
-                 from the graph. Plain training may need less.",
-            );
-        }
         let baseline = ByteSize(self.baseline);
         if self.baseline > 0 {
             add(&format!("The process's other data stays at {baseline}."));

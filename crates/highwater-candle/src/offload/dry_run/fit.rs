@@ -1,6 +1,6 @@
 //! From a dry run's measurements to the peak at any batch size, and the largest batch that fits.
 
-use super::measured::{Measured, ModelSize, Pass, PlainSource};
+use super::measured::{Measured, ModelSize, Pass};
 use super::settings::Training;
 use highwater::{DeviceId, Profile};
 use highwater_analysis::{fit::Curve, plan};
@@ -21,7 +21,6 @@ pub struct Fit {
     pub(super) model: ModelSize,
     pub(super) training: Training,
     pub(super) plain: Pass<Curve>,
-    pub(super) plain_source: PlainSource,
     pub(super) offloaded: Pass<Curve>,
     pub(super) baseline: u64,
     pub(super) capacity: u64,
@@ -46,7 +45,6 @@ impl Fit {
             model,
             training,
             plain: fit(|run| &run.plain),
-            plain_source: last.plain_source,
             offloaded: fit(|run| &run.offloaded),
             baseline: last.baseline,
             capacity,

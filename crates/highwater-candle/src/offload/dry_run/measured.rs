@@ -29,6 +29,21 @@ pub(super) struct Pass<T = u64> {
     pub(super) after_backward: T,
 }
 
+impl Pass {
+    /// Adds what `share` needs beyond `base`, which is the same pass with no gradient kept.
+    pub(super) fn add_share(&mut self, share: &Self, base: &Self) {
+        let at_the_end = share.after_backward.saturating_sub(base.after_backward);
+        self.after_backward += at_the_end;
+        let is_aligned = share.periods.len() == base.periods.len();
+        for (index, peak) in self.periods.iter_mut().enumerate() {
+            *peak += match is_aligned {
+                true => share.periods[index].saturating_sub(base.periods[index]),
+                false => at_the_end,
+            };
+        }
+    }
+}
+
 impl Pass<Curve> {
     /// Fits each figure of these passes, which have the same periods.
     pub(super) fn fit(passes: &[(usize, &Pass)]) -> Self {
@@ -64,19 +79,8 @@ pub(super) struct Measured {
     pub(super) offloaded: Pass,
     /// A pass that keeps its gradients, as plain training does. Its figures include them.
     pub(super) plain: Pass,
-    pub(super) plain_source: PlainSource,
     /// The process's other non-model data, which the passes' figures leave out.
     pub(super) baseline: u64,
     /// What this process can have allocated on the device, if that is known.
     pub(super) room: Option<u64>,
-}
-
-/// Where the figures of a plain pass come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum PlainSource {
-    /// The pass is run. That takes room for all gradients.
-    Run,
-    /// The sizes of the gradients, and of all that they may keep alive, are added to the offloaded
-    /// pass.
-    Estimated,
 }

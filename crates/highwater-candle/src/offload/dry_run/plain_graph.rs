@@ -9,13 +9,11 @@
 //! the rest of the pass is over, and at that point the driver is told that the optimizer begins.
 
 use crate::allocation::Allocation;
-use crate::device::bytes_of;
 use crate::offload::weight::Weight;
-use crate::plan::came_from;
 use crate::{counter, driver};
 use candle_core::backend::BackendStorage;
 use candle_core::{CpuStorage, CudaStorage, CustomOp2, DType, Layout, Result, Shape, Tensor, Var};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 /// An operation on a scalar and another node. It reads neither, and only fixes their order.
 enum Order {
@@ -68,6 +66,14 @@ impl CustomOp2 for Order {
     }
 }
 
+/// One of several equal parts of the gradients that a plain pass keeps.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Share {
+    /// From 0. An index past the last share stands for no gradients.
+    pub(super) index: usize,
+    pub(super) count: usize,
+}
+
 /// A loss whose backward pass keeps gradients as a plain model's does.
 pub(super) struct PlainGraph {
     pub(super) root: Tensor,
@@ -78,12 +84,17 @@ pub(super) struct PlainGraph {
 
 impl PlainGraph {
     /// With `frees_frozen`, frozen weights behave as those from `freeze` do, which is as they do in
-    /// any dry run.
-    pub(super) fn new(loss: &Tensor, weights: &[Weight], frees_frozen: bool) -> Result<Self> {
+    /// any dry run. Only this `share` of the gradients is kept.
+    pub(super) fn new(
+        loss: &Tensor,
+        weights: &[Weight],
+        frees_frozen: bool,
+        share: Share,
+    ) -> Result<Self> {
         let (frozen, trained): (Vec<_>, Vec<_>) = weights.iter().partition(|w| w.frozen);
         let trained: HashSet<_> = trained.iter().map(|weight| weight.tensor.id()).collect();
         let nodes = loss.sorted_nodes();
-        let (mut held, inner) = match frees_frozen || frozen.is_empty() {
+        let (outermost, inner) = match frees_frozen || frozen.is_empty() {
             true => Default::default(),
             false => frozen_parts(&nodes, &frozen),
         };
@@ -93,13 +104,29 @@ impl PlainGraph {
         for node in inner {
             surplus.extend(Allocation::of(node).map(|place| (place, counter::number(node.id()))));
         }
-        let needed = held.iter().copied();
+        let needed = outermost.iter().copied();
         let needed = needed.chain(weights.iter().map(|weight| &weight.tensor));
         for place in needed.filter_map(Allocation::of) {
             surplus.remove(&place);
         }
 
-        held.extend(nodes.iter().filter(|node| trained.contains(&node.id())));
+        // The output of a frozen backbone is in every share, or the pass would go through that too.
+        let of_weights: BTreeSet<_> = weights
+            .iter()
+            .map(|it| Allocation::of(&it.tensor))
+            .collect();
+        let is_computed = |node: &&Tensor| !of_weights.contains(&Allocation::of(node));
+        let mut held: Vec<_> = outermost.iter().copied().filter(is_computed).collect();
+        let frozen: HashSet<_> = outermost
+            .iter()
+            .filter(|it| !is_computed(it))
+            .map(|it| it.id())
+            .collect();
+        // Neighbours in the pass keep the same temporaries alive, so they stay in one share.
+        let is_kept = |node: &&Tensor| trained.contains(&node.id()) || frozen.contains(&node.id());
+        let kept: Vec<_> = nodes.iter().copied().filter(is_kept).collect();
+        let length = kept.len().div_ceil(share.count).max(1);
+        held.extend(kept.chunks(length).nth(share.index).into_iter().flatten());
         let then = |chain: Tensor, node: &Tensor, order| {
             chain.to_device(node.device())?.apply_op2(node, order)
         };
@@ -112,37 +139,6 @@ impl PlainGraph {
             surplus: surplus.map(|(place, made)| (made, place.bytes)).collect(),
         })
     }
-}
-
-/// The most bytes that a plain backward pass of `loss` keeps beside the trained weights' gradients.
-///
-/// A gradient that stays in candle's store also keeps its two summands, and through them the
-/// gradient of the operation that used the weight. A view's gradient is detached on its way back.
-pub(super) fn bytes_kept_by_gradients(
-    loss: &Tensor,
-    weights: &[Weight],
-    frees_frozen: bool,
-) -> u64 {
-    let (frozen, trained): (Vec<_>, Vec<_>) = weights.iter().partition(|w| w.frozen);
-    let trained: HashSet<_> = trained.iter().map(|weight| weight.tensor.id()).collect();
-    let nodes = loss.sorted_nodes();
-    let address = |node: &Tensor| std::ptr::from_ref(&**node).addr();
-    let by_address: BTreeMap<_, _> = nodes.iter().map(|&node| (address(node), node)).collect();
-    let bytes_of_user = |node: &Tensor| {
-        let (_, user) = by_address
-            .range(..=std::ptr::from_ref(node).addr())
-            .next_back()?;
-        let storage = |node: &Tensor| std::ptr::from_ref(&*node.storage_and_layout().0);
-        (came_from(node, user) && storage(user) != storage(node)).then(|| bytes_of(user))
-    };
-    let of_trained = (nodes.iter().filter(|node| trained.contains(&node.id())))
-        .filter_map(|node| Some(bytes_of_user(node)? + 2 * bytes_of(node)));
-    let held = match frees_frozen || frozen.is_empty() {
-        true => Vec::new(),
-        false => frozen_parts(&nodes, &frozen).0,
-    };
-    let of_frozen = (held.iter()).map(|node| bytes_of_user(node).unwrap_or(0) + 3 * bytes_of(node));
-    of_trained.chain(of_frozen).sum()
 }
 
 /// Finds the nodes that depend on frozen weights and on nothing trained. It returns the outermost

@@ -1,10 +1,11 @@
 //! Chooses the sizes that a dry run measures. It doubles the size until it knows how memory grows.
 
 use super::fit::Fit;
-use super::measured::{Measured, ModelSize, PlainSource};
+use super::measured::{Measured, ModelSize};
 use super::settings::Settings;
-use candle_core::{Error, Result, bail};
+use candle_core::{Result, bail};
 use highwater::adapter::uncounted;
+use highwater::is_out_of_memory;
 use highwater_analysis::fit::Curve;
 use highwater_chunk::Placement;
 
@@ -19,35 +20,15 @@ const WEIGHTS_OUTGROWN: u64 = 16;
 /// The share by which a measurement may miss the parabola through the ones before it.
 const TOLERANCE: f64 = 0.02;
 
-fn is_out_of_memory(error: &Error) -> bool {
-    format!("{error:?}").contains("OUT_OF_MEMORY")
-}
-
-/// Whether this device has room for a plain pass that needs `bytes` beside the weights.
-fn holds_plain_pass(room: u64, bytes: u64) -> bool {
-    bytes < room / 4 * 3
-}
-
 pub(super) fn search(
     model: ModelSize,
     settings: &Settings,
-    mut measure: impl FnMut(usize, PlainSource) -> Result<Measured>,
+    mut measure: impl FnMut(usize) -> Result<Measured>,
 ) -> Result<Fit> {
-    let mut first = measure(1, PlainSource::Estimated)?;
+    let first = measure(1)?;
     let Some(capacity) = settings.capacity.or(first.room) else {
         bail!("the device's capacity is unknown: give it with `DryRun::capacity`");
     };
-    let room = first.room.unwrap_or(capacity);
-    let [plain, offloaded] = [&first.plain, &first.offloaded].map(|pass| pass.periods.iter().max());
-    let with_a_batch_of_two = plain.unwrap_or(&0) + offloaded.unwrap_or(&0);
-    if holds_plain_pass(room, first.baseline + with_a_batch_of_two) {
-        match measure(1, PlainSource::Run) {
-            Err(error) if is_out_of_memory(&error) => {}
-            measured => first = measured?,
-        }
-    }
-
-    let source = first.plain_source;
     let mut runs = uncounted(|| vec![(1, first)]);
     let mut outgrew_before = false;
     loop {
@@ -57,14 +38,12 @@ pub(super) fn search(
         let excess = fit.offloaded.after_forward.excess_over_parabola();
         let outgrows = excess.is_some_and(|excess| excess > TOLERANCE);
         let room = last.room.unwrap_or(capacity);
-        let plain_need = last.baseline.saturating_add(fit.plain.peak(next));
-        let has_room = fit.offloaded_peak_bytes(next, Placement::Host) < room / 2
-            && (source == PlainSource::Estimated || holds_plain_pass(room, plain_need));
+        let has_room = fit.offloaded_peak_bytes(next, Placement::Host) < room / 2;
         // A size of 2 is always tried, since one point says nothing about growth.
         if (size > 1 && !has_room) || is_known(&fit, size) || (outgrows && outgrew_before) {
             return accept(fit, outgrows);
         }
-        let measured = match measure(next, source) {
+        let measured = match measure(next) {
             // A square means that the size is a length, for which the model may have a limit.
             Err(error) if is_out_of_memory(&error) || fit.offloaded.is_quadratic() => {
                 return accept(fit, outgrows);

@@ -1,7 +1,7 @@
 //! A model with weights of zeros, and its measured passes.
 
-use super::measured::{Measured, ModelSize, Pass, PlainSource};
-use super::plain_graph::{PlainGraph, bytes_kept_by_gradients};
+use super::measured::{Measured, ModelSize, Pass};
+use super::plain_graph::{PlainGraph, Share};
 use super::settings::Settings;
 use super::zeros::{Notes, Zeros};
 use crate::device::{bytes_of, device_id};
@@ -20,6 +20,8 @@ use highwater::{Phase, Profile};
 
 /// A run that leaves more bytes than this behind has made a library allocate a buffer for good.
 const LIBRARY_BUFFER: u64 = 16 << 10;
+/// The gradients are measured in at most so many passes.
+const MOST_SHARES: u64 = 32;
 
 pub(super) struct Session<'a, M, L> {
     settings: &'a Settings,
@@ -84,12 +86,11 @@ impl<'a, M, L: FnMut(&M, &[Tensor]) -> Result<Tensor>> Session<'a, M, L> {
     pub(super) fn measure(
         &mut self,
         mut make_batch: impl FnMut() -> Result<Vec<Tensor>>,
-        plain: PlainSource,
     ) -> Result<Measured> {
-        let measured = self.measure_once(&mut make_batch, plain)?;
+        let measured = self.measure_once(&mut make_batch)?;
         // A library's buffer is no cost of the batch. In a second run it is part of the baseline.
         match self.non_model() > measured.baseline + LIBRARY_BUFFER {
-            true => self.measure_once(&mut make_batch, plain),
+            true => self.measure_once(&mut make_batch),
             false => Ok(measured),
         }
     }
@@ -97,33 +98,30 @@ impl<'a, M, L: FnMut(&M, &[Tensor]) -> Result<Tensor>> Session<'a, M, L> {
     fn measure_once(
         &mut self,
         make_batch: impl FnOnce() -> Result<Vec<Tensor>>,
-        plain_source: PlainSource,
     ) -> Result<Measured> {
         let baseline = self.non_model();
         let batch = self.prepare(&make_batch()?)?;
-        let frees_frozen = self.settings.training.frees_frozen_gradients;
-        let mut kept = 0;
-        let (profile, offloaded) = self.pass(&batch, baseline, |session, loss| {
-            if plain_source == PlainSource::Estimated {
-                let weights = &session.stage.driver.borrow().weights;
-                kept = uncounted(|| bytes_kept_by_gradients(&loss, weights, frees_frozen));
-            }
-            Ok(loss)
-        })?;
-        let plain = match plain_source {
-            PlainSource::Run => self.plain_pass(&batch, baseline)?,
-            PlainSource::Estimated => uncounted(|| self.estimate_plain(&profile, &offloaded, kept)),
-        };
+        let (profile, offloaded) = self.pass(&batch, baseline, |_, loss| Ok(loss))?;
         let mut watch = self.settings.watch()?;
         let room = match free_bytes(&self.settings.device)? {
             Some(free) => Some(free + watch.lap().end),
             None => watch.capacity(),
         };
+        // A gradient may keep its two terms alive, and the gradient of what it was used for.
+        let (model, peak) = (
+            self.model_size(),
+            offloaded.periods.iter().copied().max().unwrap_or(0),
+        );
+        let most_kept = 3 * (model.trained + model.frozen) + offloaded.after_forward;
+        let spare = room.map_or(u64::MAX, |room| {
+            (room / 4 * 3).saturating_sub(baseline + peak)
+        });
+        let shares = most_kept.div_ceil(spare.max(1)).clamp(1, MOST_SHARES);
+        let plain = self.plain_pass(&batch, baseline, shares as usize)?;
         Ok(Measured {
             profile,
             offloaded,
             plain,
-            plain_source,
             baseline,
             room,
         })
@@ -174,12 +172,27 @@ impl<'a, M, L: FnMut(&M, &[Tensor]) -> Result<Tensor>> Session<'a, M, L> {
         Ok((profile, pass))
     }
 
-    fn plain_pass(&mut self, batch: &[Tensor], baseline: u64) -> Result<Pass> {
+    /// A pass that keeps all gradients, as the sum of `count` passes that each keep a share.
+    fn plain_pass(&mut self, batch: &[Tensor], baseline: u64, count: usize) -> Result<Pass> {
+        let mut keeping = |index| self.pass_keeping(Share { index, count }, batch, baseline);
+        if count == 1 {
+            return keeping(0);
+        }
+        let base = keeping(count)?;
+        let mut sum = uncounted(|| base.clone());
+        for index in 0..count {
+            sum.add_share(&keeping(index)?, &base);
+        }
+        Ok(sum)
+    }
+
+    /// A gradient that is handed on, as those of a checkpointed layer are, counts by its size.
+    fn pass_keeping(&mut self, share: Share, batch: &[Tensor], baseline: u64) -> Result<Pass> {
         let frees_frozen = self.settings.training.frees_frozen_gradients;
         let mut surplus = Vec::new();
         let (profile, mut pass) = self.pass(batch, baseline, |session, loss| {
             let weights = &session.stage.driver.borrow().weights;
-            let graph = uncounted(|| PlainGraph::new(&loss, weights, frees_frozen))?;
+            let graph = uncounted(|| PlainGraph::new(&loss, weights, frees_frozen, share))?;
             surplus = graph.surplus;
             Ok(graph.root)
         })?;
@@ -192,27 +205,16 @@ impl<'a, M, L: FnMut(&M, &[Tensor]) -> Result<Tensor>> Session<'a, M, L> {
         let before_optimizer = periods.take_while(|period| period.phase != Phase::Optimizer);
         pass.periods.truncate(before_optimizer.count());
         for (peak, start) in pass.periods.iter_mut().zip(&notes.starts) {
-            *peak = without_surplus(*peak, start.counter);
+            *peak = without_surplus(*peak, start.counter) + start.gradients;
         }
         let at_the_end = notes.before_optimizer.unwrap_or(0).saturating_sub(baseline);
-        pass.after_backward = without_surplus(at_the_end, u64::MAX);
+        let handed_on = notes
+            .starts
+            .get(pass.periods.len())
+            .map_or(0, |it| it.gradients);
+        pass.after_backward = without_surplus(at_the_end, u64::MAX) + handed_on;
         pass.after_forward = without_surplus(pass.after_forward, u64::MAX);
         Ok(pass)
-    }
-
-    /// Adds the sizes of the gradients to the offloaded pass that has just run, and the bytes that
-    /// are `kept` by them.
-    fn estimate_plain(&self, profile: &Profile, offloaded: &Pass, kept: u64) -> Pass {
-        let notes = &self.stage.driver.borrow().store.notes;
-        let mut pass = offloaded.clone();
-        let periods = profile.periods.iter().zip(&notes.starts);
-        for (peak, (period, start)) in pass.periods.iter_mut().zip(periods) {
-            if period.phase == Phase::Backward {
-                *peak += start.gradients + kept;
-            }
-        }
-        pass.after_backward += notes.gradients + kept;
-        pass
     }
 
     /// Runs `work` as one step of a new collector, and returns its profile.
@@ -268,21 +270,25 @@ mod tests {
     }
 
     #[test]
-    fn without_room_for_the_gradients_a_plain_pass_is_never_underestimated() -> Result<()> {
+    fn without_room_for_the_gradients_a_plain_pass_is_the_sum_of_its_shares() -> Result<()> {
         let dry = DryRun::new(&Device::Cpu).dtype(DType::F32);
         let dry = dry.frozen(|name| name.contains("base"));
         for dry in [dry.clone(), dry.frees_frozen_gradients()] {
-            let [estimated, run] = dry.tracked(|| {
+            let [summed, whole] = dry.tracked(|| {
                 let mut session = Session::new(&dry.settings, adapted_layers, |m, b| loss(m, b))?;
-                let batch = || Ok(vec![Tensor::zeros((4096, 32), DType::F32, &Device::Cpu)?]);
-                let mut peak = |source| -> Result<u64> {
-                    let periods = session.measure(batch, source)?.plain.periods;
+                let batch =
+                    session.prepare(&[Tensor::zeros((4096, 32), DType::F32, &Device::Cpu)?])?;
+                let mut peak = |shares| -> Result<u64> {
+                    let baseline = session.non_model();
+                    let periods = session.plain_pass(&batch, baseline, shares)?.periods;
                     Ok(periods.into_iter().max().unwrap_or(0))
                 };
-                Ok([peak(PlainSource::Estimated)?, peak(PlainSource::Run)?])
+                // The matrix library allocates its buffers in the first pass.
+                peak(1)?;
+                Ok([peak(4)?, peak(1)?])
             })?;
-            let ratio = estimated as f64 / run as f64;
-            assert!((0.99..1.6).contains(&ratio), "{estimated} for {run}");
+            let ratio = summed as f64 / whole as f64;
+            assert!((0.99..1.03).contains(&ratio), "{summed} for {whole}");
         }
         Ok(())
     }
