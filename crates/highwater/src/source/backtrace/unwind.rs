@@ -2,7 +2,8 @@
 //!
 //! The system's unwinder interprets the unwind tables again for every frame, which is too slow for
 //! thousands of allocations in each step. This one asks [`rule`] for a cached summary of them.
-//! The crate `framehop` does the same, but its cache is too small: docs/performance.md has the figures.
+//! The crate `framehop` does the same, but its cache of 509 rules is too small: a walk of 25 frames
+//! takes it 1.6 µs, and this one 0.15 µs.
 //!
 //! Every read is checked to lie in the live part of the thread's stack. A wrong rule, such as one
 //! that was cached for a library that has since been unloaded, can therefore spoil a stack but
