@@ -397,3 +397,15 @@ def test_training_goes_on_after_a_caught_refusal_whose_tensors_are_freed_at_once
     assert run.printed["kept"] == 0
     assert (run.status["steps"], run.status["failed_steps"], run.device["ooms"]) == (2, 1, 1)
     assert run.status["exit"]["reason"] == "finished"
+
+
+def test_a_very_deep_graph_is_freed_without_a_crash(train):
+    script = """
+        output = model(x)
+        scale = torch.ones((), device=DEVICE, requires_grad=True)
+        for _ in range(60_000):
+            output = output * scale
+        output.backward()
+        del output
+    """
+    assert train(script).status["exit"]["reason"] == "finished"

@@ -6,6 +6,7 @@ those of the first steps, those in eval mode, and those beyond the most that a b
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch._C import DisableTorchFunction
@@ -19,6 +20,8 @@ from .iterations import Workload, place_of_call
 FIRST_STEPS = 2
 # Beyond so many unusual calls in a row, or unused ones of a place, few more are followed.
 MOST_FOLLOWED = 32
+# PyTorch frees the nodes that Python has seen by recursion, and a chain of 40,000 overflows the stack.
+MOST_NODES = 16_384
 
 
 @dataclass
@@ -40,11 +43,14 @@ class Pass:
     end_node: int = 0
 
 
-def node_numbers(roots: Iterable[object]) -> set[int]:
+def node_numbers(roots: Iterable[object]) -> set[int] | None:
+    """Returns `None` for a graph that is too large."""
     with DisableTorchFunction():
         waiting = [it.grad_fn for it in roots if isinstance(it, torch.Tensor)]
-    seen = set()
+    seen: set[Any] = set()
     while waiting:
+        if len(seen) == MOST_NODES:
+            return None
         node = waiting.pop()
         if node is not None and node not in seen:
             seen.add(node)
@@ -96,7 +102,8 @@ class Graphs:
         if self.has_new_pass or (self.passes and self.passes[-1].place.first_step == self.step):
             self.has_new_pass, reached = False, node_numbers(roots)
             for call in self.passes:
-                call.place.is_used |= not reached.isdisjoint(range(call.first_node, call.end_node))
+                nodes = range(call.first_node, call.end_node)
+                call.place.is_used |= reached is None or not reached.isdisjoint(nodes)
             self.passes = [call for call in self.passes if not call.place.is_used]
             self.tell(facts, has_waited=True)
 
