@@ -78,7 +78,8 @@ def serve(name: str, requests: Connection) -> None:
 class Worker:
     def __init__(self, name: str) -> None:
         self.requests, theirs = multiprocessing.Pipe()
-        context = multiprocessing.get_context("fork")
+        # CUDA can't start in the fork of a process that has asked for it.
+        context = multiprocessing.get_context("spawn")
         context.Process(target=serve, args=(name, theirs)).start()
         theirs.close()
 
