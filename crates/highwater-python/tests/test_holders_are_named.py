@@ -83,6 +83,11 @@ def test_weights_that_are_used_again_are_no_leak(runs, name):
     assert not leaks_of(runs, name)
 
 
+def test_large_memory_from_an_earlier_step_gets_a_note_and_the_latest_output_none(runs):
+    (note,) = device_of(runs, "one_large_tensor")["notes"]
+    assert re.fullmatch(r"`table` \(.*holders.py:\d+\) keeps 4.00 MiB from earlier steps.", note)
+
+
 def test_no_key_reaches_a_file(runs):
     files = [path.read_bytes() for path in runs.glob("closure_of_a_hook/*/*.json*")]
     assert any(b"seen" in it for it in files)

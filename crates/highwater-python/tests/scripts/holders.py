@@ -199,6 +199,16 @@ def best_weights():
 
 
 @case
+def one_large_tensor():
+    for step, model in enumerate(steps()):
+        if step == 10:
+            with torch.no_grad():
+                table = model[0](batch(4096))
+        latest = block().repeat(16)
+    del latest, table
+
+
+@case
 def hostile_objects():
     """The search calls none of their methods, and keeps none of them."""
     calls = []

@@ -86,7 +86,8 @@ impl Holders {
         let gains = [
             stands.then_some(0),
             Watched::gain(&mut it.earlier, kept.earlier, LEAST_OF_EARLIER, is_last),
-            Watched::gain(&mut it.recent, kept.recent, least_recent, is_last),
+            // Only the running functions can hold these, so no wider search is asked for.
+            Watched::gain(&mut it.recent, kept.recent, least_recent, is_last).and(Some(0)),
             Watched::gain(
                 &mut it.models,
                 kept.model[Kind::Parameters],

@@ -9,7 +9,8 @@ use highwater_status::{DeviceId, Kind};
 use std::sync::Arc;
 
 /// Whether the adapter should now look for what keeps memory alive, and [report](report_holder) it.
-/// If so, it returns the bytes of growth that want a holder, which are 0 for memory that only stays.
+/// If so, it returns the bytes of growth that want a holder, or 0 if a look at the running
+/// functions is enough.
 ///
 /// Ask just before the ends of some steps, and after a failure. Each call waits for the log to be
 /// folded. The same growth is suspected only once, and further growth ever more rarely, unless

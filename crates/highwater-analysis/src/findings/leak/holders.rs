@@ -147,11 +147,14 @@ pub(super) fn judge(run: &Run<'_>, it: &Holding) -> Option<Result<Finding, Strin
     };
     let text = format!("{} keeps {} {what}.", words::subject(it), size(bytes));
     if !is_fault {
-        // A search between steps also finds the last step's batch and outputs.
-        let has_stayed = |it: &GrowingSite| {
-            it.location == largest.location && it.old_bytes.high() >= largest.bytes / 2
+        // A loop's variable keeps an old block too, but its site makes a new one in each step.
+        let has_stayed = |site: &GrowingSite| {
+            let is_idle = site.bytes.now() == site.old_bytes.now();
+            site.location == largest.location && is_idle && site.bytes.now() >= largest.bytes / 2
         };
-        let is_old = it.held == Held::Checkpoint || run.measured.sites.iter().any(has_stayed);
+        let is_old = it.held == Held::Checkpoint
+            || largest.blocks >= LEAST_STEPS
+            || run.measured.sites.iter().any(has_stayed);
         return (is_old && bytes >= FLOOR.max(peak / 10)).then_some(Err(text));
     }
     let origin = match it.held {

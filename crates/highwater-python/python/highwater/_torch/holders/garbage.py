@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from torch._C import TensorBase
+
 from ... import _native
 from . import objects
 from .objects import Layout, is_a
@@ -125,4 +127,6 @@ def cycles(
         for heads in ordered[:MOST_GROUPS]
         if (place := name_cycle(heads[0], garbage))
     ]
-    return [*named, (list(garbage.values()), Place(None, "").end_as("cycle"))]
+    # Garbage may well refer to objects that are alive, so of the rest only the tensors count.
+    tensors = [it for it in garbage.values() if is_a(it, TensorBase)]
+    return [*named, (tensors, Place(None, "").end_as("cycle"))]

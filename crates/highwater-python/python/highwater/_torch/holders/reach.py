@@ -166,6 +166,9 @@ class Reach:
 
     def visit_collection(self, entry: Entry, base: type) -> None:
         value, place, scale, room = entry
+        if base is dict and dict.__contains__(value, "__builtins__"):
+            # A module's globals are roots of their own.
+            return
         items, length, limit = objects.sample(value, base, room)
         if not place.is_final and base is not tuple:
             before = self.earlier_lengths.get(id(value))

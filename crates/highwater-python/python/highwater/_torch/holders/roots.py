@@ -23,6 +23,8 @@ INERT_PACKAGES = {"torch", "sympy", "numpy", "scipy", "highwater", *sys.stdlib_m
 GROWABLE = {*PLAIN_COLLECTIONS, id(LRU_CACHE)}
 GROWABLE_OR_CLASS = {*GROWABLE, id(type), id(type(contextlib.AbstractContextManager))}
 MOST_VARIABLES = 256
+# So many stages, from the first on, look at the running functions.
+RUNNING_STAGES = 2
 
 
 class Search:

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 import time
 
 from torch._C import DisableTorchFunction
@@ -15,7 +16,7 @@ from .graphs import follow_graphs
 from .objects import is_a
 from .places import Holding, Place, Use
 from .reach import Reach, Replaced
-from .roots import Roots, Search
+from .roots import RUNNING_STAGES, Roots, Search
 from .stores import Stores
 
 # A search takes at most this much of its thread's processor time, in seconds.
@@ -37,6 +38,7 @@ class Holders:
     def forget(self) -> None:
         self.steps, self.due_step, self.due_at = 0, FIRST_STEP, float("inf")
         self.calls, self.due_call = 0, FIRST_CALL
+        self.searching = threading.Lock()
         self.stores = Stores()
         self.lengths: dict[int, int] = {}
         self.roots = Roots()
@@ -71,6 +73,14 @@ class Holders:
 
     @shielded
     def check(self, error: BaseException | None, is_last: bool = False) -> None:
+        # A search sees the frames of all threads, so no thread waits for another's.
+        if self.searching.acquire(blocking=False):
+            try:
+                self.search_if_due(error, is_last)
+            finally:
+                self.searching.release()
+
+    def search_if_due(self, error: BaseException | None, is_last: bool) -> None:
         for path, uses in list(self.replaced.items()):
             if any(use.last_use != last_use for use, last_use in uses):
                 _native.update_holder(path, held="models_in_use")
@@ -109,7 +119,8 @@ class Holders:
             gains |= {it: self.report(it) for it in new}
             found = sum(gain or 0 for gain in gains.values())
             has_graphs = any(it.graphs >= FIRST_STEP for it in new)
-            if has_graphs or found >= self.wanted / 2 or self.stage == len(stages):
+            is_enough = found >= self.wanted / 2 if self.wanted else self.stage >= RUNNING_STAGES
+            if has_graphs or is_enough or self.stage == len(stages):
                 self.stage = 0
             if not self.stage or time.thread_time() >= start + TIME_LIMIT * 0.35:
                 break
