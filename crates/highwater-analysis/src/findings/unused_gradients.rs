@@ -6,6 +6,7 @@ use super::run::{Run, bytes_of, total};
 use crate::alike;
 use crate::replay::{Change, Life, Lives};
 use highwater_status::facts::Call;
+use highwater_status::measurements::Framework;
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Kind, Level, Origin, Phase, build};
 use std::cmp::Reverse;
@@ -87,17 +88,20 @@ fn names(run: &Run<'_>) -> String {
 /// Without those names, what stays of a backward pass beside the counted gradients must tell.
 fn left_by_backward(run: &Run<'_>) -> Option<Verdict> {
     let step = run.usual_step()?;
+    // burn counts every gradient until the update, which consumes those that it uses.
+    let is_consumed = run.measured.framework == Framework::Burn;
     let is_left = |lives: &Lives| {
         let update = lives.phases(Phase::Optimizer).last().copied();
         move |it: &Life| {
             let stays =
                 update.is_some_and(|update| it.born < update.start && it.freed >= update.end);
-            it.origin == Origin::Backward && it.kind.is_none() && stays
+            it.origin == Origin::Backward && (it.kind.is_none() || is_consumed) && stays
         }
     };
-    let bytes = bytes_of(step, is_left(step));
+    let update = run.phase(Phase::Optimizer)?;
+    let bytes = bytes_of(step, is_left(step)).min(update.at_end[Origin::Backward]);
     // Where nobody counts the real gradients, they look the same.
-    let used = step.peak_of(|it| it.kind == Some(Kind::Gradients));
+    let used = update.model[Kind::Gradients];
     if used == 0 || bytes < run.floor_beside_workspaces(step.step == Some(0)) {
         return None;
     }
@@ -133,8 +137,19 @@ fn left_by_backward(run: &Run<'_>) -> Option<Verdict> {
             .freeze
             .replace("{weights}", "the frozen weights"),
     });
+    // candle computes a frozen weight's gradient all the same, and the adapter frees it at once.
+    let is_computed = run.measured.framework == Framework::Candle;
     let cure = |lives: &mut Lives| {
         let is_left = is_left(lives);
+        let place = |it: &Life| (it.origin, it.scope, it.bytes as u64);
+        let places: HashSet<_> = lives
+            .lives
+            .iter()
+            .filter(|it| is_left(it))
+            .map(place)
+            .collect();
+        let is_copy = |it: &Life| it.kind.is_none() && places.contains(&place(it));
+        (lives.lives).retain(|it| is_computed || !(is_left(it) || is_copy(it)));
         for life in lives.lives.iter_mut().filter(|it| is_left(it)) {
             life.freed = life.born + 1;
         }

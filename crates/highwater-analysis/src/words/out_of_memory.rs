@@ -17,15 +17,6 @@ pub fn account(device: &DeviceStatus) -> Option<String> {
         "highwater: {name} ran out of memory{}.",
         when(moment)
     )];
-    let findings = Finding::list(&device.findings);
-    let mut findings = findings.iter().filter(|it| it.explains_running_out());
-    let tell = |label, it: &Finding| {
-        [
-            format!("  {label}: {}", it.sentence()),
-            format!("  Cure: {}", plain(&it.cure)),
-        ]
-    };
-    lines.extend(findings.next().into_iter().flat_map(|it| tell("Cause", it)));
     lines.extend(
         failure
             .ending
@@ -35,6 +26,15 @@ pub fn account(device: &DeviceStatus) -> Option<String> {
     let capacity = device.capacity.map(|all| format!(" of {}", bytes(all)));
     let (held, capacity) = (moment.size(), capacity.unwrap_or_default());
     lines.push(format!("  It held {held}{capacity}{}.", parts(moment)));
+    let findings = Finding::list(&device.findings);
+    let mut findings = findings.iter().filter(|it| it.explains_running_out());
+    let tell = |label, it: &Finding| {
+        [
+            format!("  {label}: {}", it.sentence()),
+            format!("  Cure: {}", plain(&it.cure)),
+        ]
+    };
+    lines.extend(findings.next().into_iter().flat_map(|it| tell("Cause", it)));
     lines.extend((failure.card.iter()).map(|card| format!("  The GPU's {}.", card_sentence(card))));
     lines.extend(findings.take(MAX_OTHERS).flat_map(|it| tell("Also", it)));
     lines.push("  `highwater-report show` tells more.".to_owned());

@@ -134,7 +134,10 @@ fn activations_that_are_kept_through_the_update() {
                 .up
                 .forward(Tensor::<2>::ones([4 * ROWS, WIDTH], &flex()));
             let loss = hidden.clone().mean();
-            (update(model, &mut optimizer, loss), hidden)
+            let model = update(model, &mut optimizer, loss);
+            // The activation matters only if the peak comes after the backward pass.
+            drop(Tensor::<2>::ones([16 * ROWS, HIDDEN], &flex()));
+            (model, hidden)
         };
         model = hw::step(step).unwrap().0;
     }
