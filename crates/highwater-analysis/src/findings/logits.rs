@@ -2,7 +2,7 @@
 
 use super::promise::Verdict;
 use super::run::{FLOOR, Run};
-use crate::replay::{Change, Life, Lives};
+use crate::replay::{Change, Life, Lives, NEVER};
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Phase, build};
 
@@ -88,5 +88,7 @@ fn is_copy(run: &Run<'_>, life: &Life, logits: &Life) -> bool {
     let has_classes = run
         .tensor(life)
         .is_none_or(|it| it.shape.iter().any(|it| Some(it) == classes));
-    is_in_pass && life.kind.is_none() && life.grows() && is_near && has_classes
+    // Logits that an earlier step has leaked are the leak's, and no change to this loss frees them.
+    let is_leaked = life.born == 0 && life.freed == NEVER;
+    is_in_pass && !is_leaked && life.kind.is_none() && life.grows() && is_near && has_classes
 }
