@@ -27,7 +27,7 @@ pub fn death(summary: &Summary) -> Markup {
         }
         @if request.is_some() || exit.message.is_some() {
             p.alert.bad[exit.is_death()] {
-                @if let Some(request) = request { b { (request) ". " } }
+                @if let Some(request) = request { b { (prose(&request)) ". " } }
                 @if let Some(message) = &exit.message { code { (plain(message)) } }
             }
         }

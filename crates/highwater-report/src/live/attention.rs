@@ -4,7 +4,7 @@
 use super::launch::Launch;
 use super::node::{Gpu, Node, Part};
 use super::trainer::{NEARLY_FULL, Trainer};
-use crate::draw::lead::finding_text;
+use crate::draw::lead::{finding_text, prose};
 use highwater_analysis::ranks::RankSet;
 use highwater_analysis::words::text::{age, bytes, count, fraction, plain};
 use highwater_status::ExitReason;
@@ -160,7 +160,7 @@ fn death<'a>(launch: &'a Launch<'a>) -> Option<Entry<'a>> {
         }
         @if let Some(device) = trainer.leading_device() { " on " (trainer.physical_name(device)) }
         ": " (exit.verdict()) (exit.at.suffix()) "."
-        @if let Some(request) = exit.request(summary.fatal_failure()) { " " (request) "." }
+        @if let Some(request) = exit.request(summary.fatal_failure()) { " " (prose(&request)) "." }
         @if may_be_meant { " Ctrl-C, a scheduler or the kernel's out-of-memory killer can do that." }
         @for sentence in launch.aftermath() { " " (sentence) }
         @if let Some(finding) = cause { span.line { (finding_text(finding)) } }
