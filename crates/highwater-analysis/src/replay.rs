@@ -191,7 +191,11 @@ impl<'a> Replay<'a> {
 
     /// An evaluation has a trace only if it holds the peak, but a change can lower the steps below it.
     fn add_untraced_evaluation(&mut self) {
-        let is_traced = |lives: &Lives| lives.phases(Phase::Eval).next().is_some();
+        // The last part of a long evaluation may begin inside its phase.
+        let is_traced = |lives: &Lives| {
+            lives.phases(Phase::Eval).next().is_some()
+                || lives.step.is_none() && lives.lives.iter().any(|it| it.origin == Origin::Eval)
+        };
         let visit = self.device.measurements.phases.get(&Phase::Eval);
         if let Some(visit) = visit.filter(|_| !self.stretches.iter().any(is_traced))
             && let Some(step) = self.stretches.iter_mut().find(|it| it.step.is_some())

@@ -16,6 +16,7 @@ CASES = {
     "only_the_input_layer_trains": ("fault", "unused_gradients", "`requires_grad_(False)`"),
     "table_is_never_read": ("option", "untracked_weights", "Drop it"),
     "validation_builds_graphs": ("fault", "graph_kept", "`torch.no_grad()`"),
+    "long_evaluation_keeps_outputs": ("fault", "results_kept", "`.argmax(-1)`"),
     "graph_is_retained": ("fault", "graph_kept", "`retain_graph=True`"),
     "adam_makes_temporaries": ("option", "optimizer_temporaries", "`fused=True`"),
     "loss_copies_logits": ("option", "large_block", "8 slices"),

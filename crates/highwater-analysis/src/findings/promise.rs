@@ -73,7 +73,7 @@ impl Run<'_> {
             let is_as_high = |it: &PhaseVisit| {
                 (peak.saturating_sub(saving + peak / 100)..peak).contains(&it.peak)
             };
-            if evaluation.is_some_and(is_as_high) {
+            if evaluation.is_some_and(is_as_high) && finding.phase != Some(Phase::Eval) {
                 finding.cure += " Evaluation would then make the peak.";
             }
         }

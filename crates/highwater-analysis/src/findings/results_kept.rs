@@ -5,42 +5,61 @@ use super::run::{FLOOR, Run, bytes_of};
 use crate::replay::{Change, Life, Lives, NEVER, Time};
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Level, Origin, Phase, build};
+use std::collections::{HashMap, HashSet};
 
 const LEAST_BATCHES: usize = 3;
+/// No pass without a graph holds so many blocks of one site.
+const LEAST_OF_SITE: usize = 8;
 
 /// The batches of a stretch's evaluation.
 struct Batches {
     starts: Vec<Time>,
     /// The largest block that one batch needs.
     largest: f64,
+    /// The sites at which the batches before the trace's start have left their results.
+    piled_sites: HashSet<u32>,
 }
 
 impl Batches {
     /// A batch begins with the model's first layer or, if it has no scopes, with the phase.
-    fn of(lives: &Lives) -> Option<Self> {
+    fn of(lives: &Lives, run: &Run<'_>) -> Option<Self> {
         let spans = || lives.spans.iter().filter(|it| it.phase == Phase::Eval);
         let first = spans().find_map(|it| it.scope);
         let starts = spans().filter(|it| it.scope == first).map(|it| it.start);
-        let starts: Vec<_> = starts.collect();
-        let first_batch = *starts.first()?..*starts.get(1)?;
-        let is_of_model = |it: &&Life| it.phase == Phase::Eval && it.scope.is_some();
-        // A trace that begins in the middle has the results of the earlier batches at its start.
-        let is_midway = lives
-            .lives
-            .iter()
-            .any(|it| it.born == 0 && it.origin == Origin::Eval);
-        let own = (lives.lives.iter())
-            .filter(|it| is_of_model(it) || !is_midway && first_batch.contains(&it.born));
-        let largest = own.map(|it| it.bytes).fold(0.0, f64::max);
-        (starts.len() >= LEAST_BATCHES).then_some(Self { starts, largest })
+        let mut starts: Vec<_> = starts.collect();
+        // Of a long evaluation only the end is traced, which may be less than one batch.
+        let is_midway = lives.step.is_none()
+            && run.measured.phases.contains_key(&Phase::Eval)
+            && (run.device.traces.iter()).any(|it| it.is_partial && it.step.is_none());
+        let mut counts = HashMap::<u32, usize>::new();
+        if is_midway {
+            let earlier = lives
+                .lives
+                .iter()
+                .filter(|it| it.born == 0 && is_of_stretch(it));
+            for block in earlier.filter_map(|it| it.block) {
+                *counts.entry(block.site).or_default() += 1;
+            }
+            counts.retain(|_, count| *count >= LEAST_OF_SITE);
+            starts.insert(0, 0);
+        } else if starts.len() < LEAST_BATCHES {
+            return None;
+        }
+        let is_of_one_batch = |it: &&Life| match it.scope {
+            Some(_) => it.phase == Phase::Eval,
+            None => !is_midway && (starts[0]..starts[1]).contains(&it.born),
+        };
+        let own = lives.lives.iter().filter(is_of_one_batch);
+        Some(Self {
+            largest: own.map(|it| it.bytes).fold(0.0, f64::max),
+            piled_sites: counts.into_keys().collect(),
+            starts,
+        })
     }
 
     fn has_made(&self, life: &Life) -> bool {
         let is_since_start = life.born == 0 || life.born > self.starts[0];
-        // The refused block has no origin.
-        let is_refused = life.origin == Origin::Unknown && life.born > 0 && life.block.is_some();
-        let is_result = is_refused || matches!(life.origin, Origin::Eval | Origin::Other);
-        life.kind.is_none() && is_result && is_since_start
+        is_of_stretch(life) && is_since_start
     }
 
     /// Whether the block joins the outputs of several batches.
@@ -50,19 +69,36 @@ impl Batches {
 
     /// The end of the block's batch, if the block outlives the next batch too.
     fn overstays(&self, life: &Life) -> Option<Time> {
-        let next = self.starts.partition_point(|&start| start < life.born);
+        let next = self
+            .starts
+            .partition_point(|&start| start < life.born.max(1));
         let stays = self.has_made(life) && life.freed > *self.starts.get(next + 1)?;
         stays.then(|| self.starts[next])
     }
 
     fn is_result(&self, life: &Life) -> bool {
-        self.is_joined(life) || self.overstays(life).is_some()
+        self.is_joined(life) || self.is_piled(life) || self.overstays(life).is_some()
+    }
+
+    fn is_piled(&self, life: &Life) -> bool {
+        let is_at_site = life
+            .block
+            .is_some_and(|it| self.piled_sites.contains(&it.site));
+        life.born == 0 && is_of_stretch(life) && is_at_site
     }
 }
 
-fn reduce(lives: &mut Lives) {
-    if let Some(batches) = Batches::of(lives) {
-        lives.lives.retain(|life| !batches.is_joined(life));
+/// Whether a block is non-model data from since the last step. The refused block has no origin.
+fn is_of_stretch(life: &Life) -> bool {
+    let is_refused = life.origin == Origin::Unknown && life.born > 0 && life.block.is_some();
+    life.kind.is_none() && (is_refused || matches!(life.origin, Origin::Eval | Origin::Other))
+}
+
+fn reduce(lives: &mut Lives, run: &Run<'_>) {
+    if let Some(batches) = Batches::of(lives, run) {
+        lives
+            .lives
+            .retain(|life| !batches.is_joined(life) && !batches.is_piled(life));
         for life in &mut lives.lives {
             life.freed = batches.overstays(life).unwrap_or(life.freed);
         }
@@ -71,7 +107,7 @@ fn reduce(lives: &mut Lives) {
 
 pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
     let piles = run.replay()?.stretches().iter().filter_map(|lives| {
-        let batches = Batches::of(lives)?;
+        let batches = Batches::of(lives, run)?;
         Some((lives.peak_of(|it| batches.is_result(it)), lives, batches))
     });
     let (bytes, lives, batches) = piles.max_by_key(|it| it.0).filter(|it| it.0 >= FLOOR)?;
@@ -79,13 +115,13 @@ pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
     // One large block is no pile.
     results().nth(1)?;
     let largest = results().max_by_key(|it| it.bytes as u64)?;
-    let first_batch = batches.starts[0]..batches.starts[1];
-    let mut outputs = lives
+    let reduce = |lives: &mut Lives| reduce(lives, run);
+    let outputs = lives
         .lives
         .iter()
-        .filter(|it| first_batch.contains(&it.born));
+        .filter(|it| it.phase == Phase::Eval && it.scope.is_some());
     let what = match batches.is_joined(largest) {
-        true => outputs.rfind(|it| it.scope.is_some()),
+        true => outputs.max_by_key(|it| (it.bytes as u64, run.tensor(it).is_some())),
         false => Some(largest),
     };
     let what = what.and_then(|it| run.tensor(it));

@@ -130,6 +130,15 @@ def buckets_copy_gradients():
     train(model, rows=4, width=256, optimizer=torch.optim.Adam(model.parameters(), fused=True))
 
 
+def long_evaluation_keeps_outputs():
+    """It has too many events for one trace, whose last part then holds only a few batches."""
+    model = nn.Sequential(*(nn.Tanh() for _ in range(200)), nn.Linear(256, 256))
+    train(model, rows=64, width=256)
+    with torch.no_grad():
+        outputs = (model(torch.rand(64, 256)) for _ in range(126))
+        return [it.argmax(-1) if CURED else it for it in outputs]
+
+
 def adversaries():
     generator, critic = Stack(), nn.Linear(32, 1)
     of_critic, of_generator = (torch.optim.Adam(it.parameters()) for it in (critic, generator))
