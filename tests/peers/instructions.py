@@ -13,7 +13,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-STEPS = {"gpt2": 3, "lora": 3, "generation": 64, "gru": 8, "mlp": 256}
+STEPS = {"gpt2": 2, "lora": 2, "generation": 64, "gru": 2, "mlp": 128}
+# The lowest round counts, since a search for holders also goes by the clock.
+ROUNDS = 3
 # The first steps are described, and `cost.py` counts them.
 FIRST_STEPS = 10
 REQUESTS = """
@@ -21,6 +23,12 @@ REQUESTS = """
 void begin(void) { CALLGRIND_START_INSTRUMENTATION; }
 void end(void) { CALLGRIND_DUMP_STATS; }
 """
+
+
+def total(profile: Path) -> int:
+    found = re.search(r"^totals: (\d+)", profile.read_text(), re.MULTILINE)
+    assert found
+    return int(found[1])
 
 
 def count(name: str, way: str, folder: Path) -> float:
@@ -39,17 +47,17 @@ def count(name: str, way: str, folder: Path) -> float:
         gc.freeze()
         callgrind = ctypes.CDLL(f"{folder}/requests.so")
         callgrind.begin()
-        for _ in range(STEPS[name]):
-            step()
-        callgrind.end()
+        for _ in range(ROUNDS):
+            for _ in range(STEPS[name]):
+                step()
+            callgrind.end()
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
-    profile = (folder / f"{child}.1-01").rename(folder / f"{name}-{way}")
-    for other_thread in folder.glob(f"{child}*"):
-        other_thread.unlink()
-    total = re.search(r"^totals: (\d+)", profile.read_text(), re.MULTILINE)
-    assert total
-    return int(total[1]) / STEPS[name]
+    profile = min(folder.glob(f"{child}.*-01"), key=total)
+    profile = profile.rename(folder / f"{name}-{way}")
+    for other in folder.glob(f"{child}[.-]*"):
+        other.unlink()
+    return total(profile) / STEPS[name]
 
 
 def run_under_callgrind(folder: Path) -> None:
