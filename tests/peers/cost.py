@@ -16,10 +16,12 @@ import multiprocessing
 import os
 import random
 import statistics
+import sys
 import threading
 import time
 from collections import defaultdict
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import loops
 import torch
@@ -38,6 +40,18 @@ HISTORIES = {"history": None, "history with stacks": "all"}
 RARER = 4
 # CU_CTX_SCHED_BLOCKING_SYNC
 BLOCKING_WAITS = 4
+
+
+def own_threads() -> str:
+    """Their processor time, between the turns too."""
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for file in Path("/proc/self/task").glob("*/stat"):
+        name, _, rest = file.read_text().partition("(")[2].rpartition(")")
+        if name.startswith("highwater"):
+            seconds[name] += sum(map(int, rest.split()[11:13])) / os.sysconf(
+                "SC_CLK_TCK"
+            )
+    return ", ".join(f"{spent:.2f} s ({name})" for name, spent in seconds.items())
 
 
 def serve(name: str, requests: Connection) -> None:
@@ -73,6 +87,8 @@ def serve(name: str, requests: Connection) -> None:
         if way in HISTORIES:
             torch.cuda.memory._record_memory_history(enabled=None)
         requests.send((ended - began) / steps)
+    if "highwater" in sys.modules:
+        print(f"{name}: in all, Highwater's threads took {own_threads()}", flush=True)
 
 
 class Worker:
