@@ -8,6 +8,7 @@ import argparse
 import importlib.util
 import json
 import multiprocessing
+import multiprocessing.connection
 import os
 import statistics
 import subprocess
@@ -111,11 +112,13 @@ class Bench:
                 for process in processes:
                     process.start()
             for process in processes:
-                process.join()
-        codes = {process.exitcode for process in processes}
+                multiprocessing.connection.wait([process.sentinel])
+        # Each start reads the others' exit codes, and a code that two threads read is lost.
+        with self.lock:
+            codes = {process.exitcode for process in processes}
         if codes == {OUT_OF_MEMORY}:
             return None
-        assert codes == {0}, f"{place.name} has failed"
+        assert codes == {0}, f"{place.name} has exited with {codes}"
         return max(int(file.read_text()) for file in place.glob("peak-*"))
 
     def trainer(self, model: str, settings: Settings) -> list[str]:

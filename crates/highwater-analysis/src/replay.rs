@@ -156,6 +156,13 @@ impl<'a> Replay<'a> {
                 Ok(it)
             }
         });
+        for life in stretches.iter_mut().flat_map(|it| &mut it.lives) {
+            let tensor = life
+                .block
+                .and_then(|it| evidence.tensors.get(it.tensor? as usize));
+            life.is_bounded =
+                tensor.is_some_and(|it| it.operation.as_deref() == Some("sum") && it.dtype == "u8");
+        }
         let mut replay = Self {
             evidence,
             device,

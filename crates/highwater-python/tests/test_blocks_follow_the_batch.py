@@ -22,6 +22,9 @@ class Evidence:
     def tensor(self, block):
         return self.tables["tensors"][block["tensor"]]
 
+    def is_scratch(self, block):
+        return (self.tensor(block).get("operation"), self.tensor(block)["dtype"]) == ("sum", "u8")
+
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
@@ -50,7 +53,10 @@ def test_each_tensor_grows_by_its_power(runs, case, kind, batch, powers):
     small, large = (run.traces[kind] for run in runs(case))
     assert (small["batch"], large["batch"]) == (batch, 3 * batch)
     # A kernel's scratch space may grow in any way.
-    tensors = [[it for it in trace["blocks"] if "tensor" in it] for trace in (small, large)]
+    tensors = [
+        [it for it in run.traces[kind]["blocks"] if "tensor" in it and not run.is_scratch(it)]
+        for run in runs(case)
+    ]
     pairs = list(zip(*tensors, strict=True))
     assert {one["batch_power"] for one, _ in pairs} == powers
     wrong = sum(abs(one["bytes"] * 3 ** one["batch_power"] - two["bytes"]) for one, two in pairs)

@@ -19,7 +19,7 @@ const SLACK_DIVISOR: u64 = 100;
 
 /// Whether `room` bytes serve several steps like `lives`, at `factor` times its batch.
 pub(crate) fn serves(lives: &Lives, factor: f64, room: u64) -> bool {
-    let size = |life: &Life| (life.bytes * factor.powi(life.exponent() as i32)) as u64;
+    let size = |life: &Life| life.bytes_times(factor) as u64;
     // A life that the replay has made up stands for many blocks.
     let is_large = |life: &Life| life.block.is_some() && size(life) > SMALL;
     let Some(room) = room.checked_sub(lives.curve_of(|it| !is_large(it)).peak(factor)) else {

@@ -12,6 +12,10 @@ pub const NEVER: Time = Time::MAX;
 pub(super) const TICK: Time = 1 << 20;
 /// The highest power of the batch with which a block can grow.
 const MAX_POWER: usize = 2;
+/// The way of growing, after the powers, of the scratch space of a sum on a GPU.
+const BOUNDED: usize = MAX_POWER + 1;
+/// That space stops growing at 1 MiB for each multiprocessor.
+const MOST_SCRATCH: f64 = (140 << 20) as f64;
 
 /// One block, from its allocation to its free. Its indices point into the evidence's tables.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +40,8 @@ pub struct Life {
     pub scope: Option<u32>,
     /// The block in the trace, unless the replay has made this life up.
     pub block: Option<Block>,
+    /// Whether it is the scratch space of a sum on a GPU.
+    pub is_bounded: bool,
 }
 
 /// One visit of a step, phase or scope.
@@ -74,9 +80,9 @@ pub struct Lives {
     pub(super) value_bytes: f64,
 }
 
-/// The level at each local maximum, as the bytes of each power of the batch.
+/// The level at each local maximum, as the bytes of each way of growing with the batch.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Curve(Vec<[f64; MAX_POWER + 1]>);
+pub(super) struct Curve(Vec<[f64; BOUNDED + 1]>);
 
 impl Life {
     /// A block that doesn't grow with the batch, and that the trace doesn't have.
@@ -92,6 +98,7 @@ impl Life {
             phase: Phase::Other,
             scope: None,
             block: None,
+            is_bounded: false,
         }
     }
 
@@ -120,8 +127,25 @@ impl Life {
         self.power != Some(0)
     }
 
-    pub(super) fn exponent(&self) -> usize {
-        usize::from(self.power.unwrap_or(1)).min(MAX_POWER)
+    fn way_of_growing(&self) -> usize {
+        match self.is_bounded && self.grows() {
+            true => BOUNDED,
+            false => usize::from(self.power.unwrap_or(1)).min(MAX_POWER),
+        }
+    }
+
+    /// Its size at `factor` times the batch.
+    pub(super) fn bytes_times(&self, factor: f64) -> f64 {
+        grown(self.way_of_growing(), self.bytes, factor)
+    }
+}
+
+fn grown(way: usize, bytes: f64, factor: f64) -> f64 {
+    match way {
+        0 => bytes,
+        1 => bytes * factor,
+        BOUNDED => (bytes * factor).min(bytes.max(MOST_SCRATCH)),
+        _ => bytes * factor * factor,
     }
 }
 
@@ -228,13 +252,13 @@ impl Lives {
     }
 
     pub(super) fn curve_of(&self, is_counted: impl Fn(&Life) -> bool) -> Curve {
-        let (mut maxima, mut level, mut is_rising) = (Vec::new(), [0.0; MAX_POWER + 1], false);
+        let (mut maxima, mut level, mut is_rising) = (Vec::new(), [0.0; BOUNDED + 1], false);
         for (_, is_allocation, index) in self.events(is_counted) {
             if is_rising && !is_allocation {
                 maxima.push(level);
             }
             let life = &self.lives[index];
-            level[life.exponent()] += if is_allocation {
+            level[life.way_of_growing()] += if is_allocation {
                 life.bytes
             } else {
                 -life.bytes
@@ -255,8 +279,11 @@ pub(super) fn peak_of(stretches: &[Lives], is_counted: impl Fn(&Life) -> bool) -
 impl Curve {
     /// The peak at `factor` times the batch.
     pub fn peak(&self, factor: f64) -> u64 {
-        let level =
-            |[fixed, linear, square]: &[f64; 3]| fixed + factor * (linear + factor * square);
+        let level = |parts: &[f64; BOUNDED + 1]| -> f64 {
+            (0..=BOUNDED)
+                .map(|way| grown(way, parts[way], factor))
+                .sum()
+        };
         self.0.iter().map(level).fold(0.0, f64::max).round() as u64
     }
 }

@@ -4,6 +4,7 @@ use super::operand::{Basis, BlockKey, Growth, Layout, Operand};
 use super::rules::{Call, Input};
 use super::sizes::Sizes;
 use crate::allocators::Allocator;
+use crate::ffi::Device;
 use foldhash::HashMap;
 use highwater::Kind;
 use highwater::adapter::Description;
@@ -65,7 +66,12 @@ impl Blocks {
             }
         };
         self.known.insert(block, known);
-        describe(block, Description::default().batch_power(self.told(power)));
+        // The replay knows that the scratch space of a sum on a GPU stops growing.
+        let description = match call.filter(|it| it.name == "sum" && block.0 != Device::HOST) {
+            Some(call) => Description::tensor(Some(&call.name), [bytes], "u8"),
+            None => Description::default(),
+        };
+        describe(block, description.batch_power(self.told(power)));
     }
 
     pub fn free(&mut self, block: BlockKey) {

@@ -3,7 +3,7 @@
 use crate::evidence_completes_a_folder::of_folder;
 use crate::*;
 use highwater_status::evidence::{
-    Block, Boundary, DeviceEvidence, Event, Evidence, Scope, Site, Trace, TraceKind,
+    Block, Boundary, DeviceEvidence, Event, Evidence, Scope, Site, Tensor, Trace, TraceKind,
 };
 use highwater_status::facts::{Facts, Optimizer, Update};
 use highwater_status::measurements::{FailedMoment, Framework, Measurements};
@@ -316,6 +316,23 @@ fn a_gpu_leaves_room_for_its_context_and_its_allocators_gaps() {
     }
     .peak();
     assert!((3500 * MIB..4096 * MIB).contains(&peak), "{peak}");
+}
+
+#[test]
+fn the_scratch_space_of_a_sum_stops_growing() {
+    let mut evidence = JOB.evidence();
+    evidence.tensors = vec![build!(Tensor {
+        operation: Some("sum".into()),
+        dtype: "u8".into()
+    })];
+    let blocks = evidence.devices[0].traces[0].blocks.iter_mut();
+    let temporaries = blocks.filter(|it| it.site > LAYERS && it.batch_power == Some(1));
+    temporaries.for_each(|block| block.tensor = Some(0));
+    let unbounded = Job { batch: 100, ..JOB }.peak();
+    assert_eq!(
+        plan("--batch 100", &evidence)["peak_bytes"],
+        unbounded - (400 - 140) * MIB
+    );
 }
 
 #[test]
