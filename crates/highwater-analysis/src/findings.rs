@@ -5,6 +5,7 @@
 
 mod activations;
 mod cache;
+mod cached_graphs;
 mod checkpointing_off;
 mod evaluation_batch;
 mod freezing;
@@ -58,7 +59,7 @@ const RULES_WITH_REPLAY: [fn(&Run<'_>) -> Option<Verdict>; 12] = [
     activations::find,
     evaluation_batch::makes_the_peak,
     large_block::find,
-    untracked_weights::find,
+    |run| cached_graphs::find(run).or_else(|| untracked_weights::find(run)),
 ];
 
 /// A run of fewer steps can have no outlier.

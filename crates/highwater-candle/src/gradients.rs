@@ -67,6 +67,7 @@ pub fn backward(loss: &Tensor) -> Result<Gradients> {
 /// It returns the errors of [`backward`].
 #[track_caller]
 pub fn backward_and_free(loss: Tensor) -> Result<Gradients> {
+    note_call(Call::FreeingBackward, Location::caller());
     note_call(Call::Backward, Location::caller());
     backward::run(loss, |loss, computed| {
         Ok(Gradients::of_variables(&loss, computed))
@@ -135,6 +136,7 @@ impl Gradients {
     /// is incomplete.
     #[track_caller]
     pub fn accumulate(&mut self, loss: &Tensor) -> Result<()> {
+        note_call(Call::FreeingBackward, Location::caller());
         note_call(Call::Backward, Location::caller());
         backward::run(loss, |loss, computed| {
             self.add(Self::of_variables(loss, computed))

@@ -61,6 +61,7 @@ mod parameters;
 mod pass;
 mod plan;
 mod scope;
+mod setup_graphs;
 mod shapes;
 mod step;
 mod tape;

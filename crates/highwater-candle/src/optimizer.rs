@@ -169,7 +169,10 @@ impl<O: Optimizer + 'static> Optimizer for Counted<O> {
     fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
         // Another optimizer may override this method to evaluate the loss again, as L-BFGS does.
         match copies_of_each_variable::<O>() {
-            Some(_) => self.step(&*backward_and_free(loss.clone())?),
+            Some(_) => {
+                note_call(Call::BackwardStep, Location::caller());
+                self.step(&*backward_and_free(loss.clone())?)
+            }
             None => self.inner.backward_step(loss),
         }
     }

@@ -5,6 +5,7 @@
 
 use crate::allocation::Allocation;
 use crate::plan::came_from;
+use crate::setup_graphs;
 use candle_core::{Tensor, TensorId};
 use highwater::adapter::{self, Description};
 use std::any::TypeId;
@@ -31,6 +32,7 @@ pub(crate) fn describe(tensor: &Tensor) -> String {
 pub(crate) fn begin_step() {
     let is_described = adapter::is_described();
     STEP.set(if is_described {
+        setup_graphs::begin_step();
         Step::Begun
     } else {
         Step::Plain
@@ -66,6 +68,7 @@ pub(crate) fn describe_graph(nodes: &[&Tensor], is_weight: impl FnMut(&Tensor) -
         return;
     }
     let fixed = made_of_weights(nodes, is_weight);
+    setup_graphs::check(nodes.iter().copied().filter(|it| !fixed.contains(&it.id())));
     let pairs = pairs_of_samples(nodes, &fixed);
     // A block keeps its last description, and a view comes after the node that it is a view of.
     for &node in nodes.iter().rev() {

@@ -55,6 +55,8 @@ enum Case {
     LongBatch,
     /// The loss is alive in the optimizer.
     LossInOptimizer,
+    /// The same, through `backward_step`.
+    BackwardStep,
     /// All logits are upcast, outside any scope.
     UpcastLogits,
     /// A fused operation cuts the graph.
@@ -138,6 +140,7 @@ fn main() -> Result<()> {
         Case::EvaluationSum => peaks::evaluation_sum,
         Case::LongBatch => peaks::long_batch,
         Case::LossInOptimizer => peaks::loss_in_optimizer,
+        Case::BackwardStep => peaks::backward_step,
         Case::UpcastLogits => peaks::upcast_logits,
         Case::CutGraph => peaks::cut_graph,
         Case::UntrackedBase => frozen::untracked_base,

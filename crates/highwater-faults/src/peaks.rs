@@ -39,6 +39,19 @@ pub fn long_batch(setting: &Setting) -> Result<()> {
 
 /// The embedding is large, so the optimizer's temporaries make the peak.
 pub fn loss_in_optimizer(setting: &Setting) -> Result<()> {
+    keep_loss(setting, |trainer, loss| {
+        let gradients = hw::backward(loss)?;
+        hw::optimize(|| trainer.optimizer.step(&gradients))
+    })
+}
+
+pub fn backward_step(setting: &Setting) -> Result<()> {
+    keep_loss(setting, |trainer, loss| {
+        trainer.optimizer.backward_step(loss)
+    })
+}
+
+fn keep_loss(setting: &Setting, update: fn(&mut Trainer, &Tensor) -> Result<()>) -> Result<()> {
     let vocabulary = Vocabulary {
         inputs: 16_384,
         ..Vocabulary::SMALL
@@ -48,11 +61,10 @@ pub fn loss_in_optimizer(setting: &Setting) -> Result<()> {
         let batch = trainer.batch(4 * TOKENS)?;
         hw::step(|| {
             let loss = trainer.loss(&batch)?;
-            let gradients = match setting.is_cured {
-                true => hw::backward_and_free(loss)?,
-                false => hw::backward(&loss)?,
-            };
-            hw::optimize(|| trainer.optimizer.step(&gradients))
+            match setting.is_cured {
+                true => trainer.update(loss),
+                false => update(&mut trainer, &loss),
+            }
         })?;
     }
     Ok(())

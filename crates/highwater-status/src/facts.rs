@@ -66,6 +66,12 @@ named_enum! {
         Forward = "forward",
         /// The backward pass.
         Backward = "backward",
+        /// A backward pass that frees what it can of a graph that would otherwise outlive it.
+        FreeingBackward = "freeing_backward",
+        /// One call that makes both the backward pass and the update.
+        BackwardStep = "backward_step",
+        /// A backward pass that goes on into a graph from before the first step.
+        GraphFromSetup = "graph_from_setup",
         /// The optimizer's update.
         Update = "update",
         /// The making of the optimizer.

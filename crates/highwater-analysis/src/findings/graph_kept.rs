@@ -4,6 +4,7 @@ use super::leak;
 use super::promise::Verdict;
 use super::run::{FLOOR, Run, bytes_of};
 use crate::replay::{Change, Life, Lives, NEVER, Span, Time};
+use crate::words::advice;
 use highwater_status::facts::Call;
 use highwater_status::measurements::Framework;
 use highwater_status::text::size;
@@ -55,7 +56,11 @@ pub(super) fn after_backward(run: &Run<'_>) -> Option<Verdict> {
             Call::RetainGraph,
             run.advice().retain_no_graph,
         ),
-        None => (Level::Option, Call::Backward, run.advice().free_graph),
+        None => (
+            Level::Option,
+            Call::Backward,
+            advice::free_graph(run.measured),
+        ),
     };
     let finding = build!(Finding {
         kind: FindingKind::GraphKept,

@@ -6,6 +6,7 @@ mod models;
 mod saving;
 mod suspects;
 
+use super::piles;
 use super::run::{MIB, Run, place, scope_of, total};
 use crate::growth::{Course, Growth};
 use crate::replay::{Life, NEVER};
@@ -241,9 +242,9 @@ fn finding(run: &Run<'_>, sum: &Suspect, sites: &[Suspect]) -> Finding {
                 pace(&growth, "")
             );
             finding.cure = format!("{cure} {}", run.cures().name);
-            super::piles::add_holder(run, &mut finding);
-            // No replay can free blocks that aren't known.
-            if sum.site.is_some() {
+            piles::add_holder(run, &mut finding);
+            // No replay can free blocks that aren't known, or guess the limit that the user chooses.
+            if sum.site.is_some() && !piles::is_plain_data(run, &finding) {
                 saving::promise(run, &mut finding, &let_go, |_| {});
             }
         }

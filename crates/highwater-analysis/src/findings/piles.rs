@@ -3,6 +3,7 @@
 use super::run::Run;
 use crate::replay::{Life, Lives};
 use crate::words::piles::{Items, cure, describe};
+use highwater_status::facts::Call;
 use highwater_status::holder::Holder;
 use highwater_status::measurements::Framework;
 use highwater_status::other_memory::{AUTOGRAD_GRAPH, Memory};
@@ -10,7 +11,7 @@ use highwater_status::pile::Pile;
 use highwater_status::{Finding, FindingKind, Origin, Phase, build};
 
 /// A sample with its label has fewer blocks than this, and a graph has more.
-const GRAPH_BLOCKS: u64 = 3;
+pub(super) const GRAPH_BLOCKS: u64 = 3;
 
 /// Gives a finding the holder of its pile, if it has none. A leak gets the cure that fits, too.
 pub(super) fn add_holder(run: &Run<'_>, finding: &mut Finding) {
@@ -32,6 +33,12 @@ pub(super) fn add_holder(run: &Run<'_>, finding: &mut Finding) {
     }
 }
 
+/// Whether the finding is about tensors that are known to have no graph.
+pub(super) fn is_plain_data(run: &Run<'_>, finding: &Finding) -> bool {
+    let is_plain = |pile| is_about(run, finding, pile) && items(run, finding, pile) == Items::Plain;
+    run.measured.piles.iter().any(is_plain)
+}
+
 fn is_about(run: &Run<'_>, finding: &Finding, pile: &Pile) -> bool {
     match (finding.kind, pile.origin) {
         (FindingKind::Leak, Origin::Earlier) => match items(run, finding, pile) {
@@ -43,7 +50,10 @@ fn is_about(run: &Run<'_>, finding: &Finding, pile: &Pile) -> bool {
         (FindingKind::GraphKept | FindingKind::ResultsKept, Origin::Eval) => {
             finding.phase == Some(Phase::Eval)
         }
-        (FindingKind::GraphKept, Origin::Other) => finding.phase == Some(Phase::Other),
+        (FindingKind::GraphKept, Origin::Other | Origin::Setup) => {
+            let is_cached = run.line_of(Call::GraphFromSetup).is_some();
+            finding.phase == Some(Phase::Other) && is_cached == (pile.origin == Origin::Setup)
+        }
         _ => false,
     }
 }
@@ -64,7 +74,10 @@ fn root_line<'a>(finding: &Finding, pile: &'a Pile, items: Items) -> Option<&'a 
     let is_output = match items {
         Items::Nodes => return None,
         Items::Plain => false,
-        _ => pile.origin == Origin::Other || finding.phase.is_none_or(|it| it == Phase::Forward),
+        _ => {
+            [Origin::Other, Origin::Setup].contains(&pile.origin)
+                || finding.phase.is_none_or(|it| it == Phase::Forward)
+        }
     };
     (pile.returned_at.as_ref().filter(|_| is_output)).or(pile.made_at.as_ref())
 }

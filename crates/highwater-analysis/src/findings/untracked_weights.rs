@@ -31,7 +31,7 @@ pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
     run.promise(finding, &[Change::Edit(&drop)])
 }
 
-fn untracked(run: &Run<'_>) -> Option<Finding> {
+pub(super) fn untracked(run: &Run<'_>) -> Option<Finding> {
     let moment = run.moment()?;
     let at_moment = moment.origins?[Origin::Setup];
     let bytes = match &run.measured.baseline {

@@ -3,7 +3,7 @@
 //! A cure is one or more whole sentences. `{name}` stands for a figure that its rule fills in.
 
 use crate::replay::{Change, OptimizerChange, Precision};
-use highwater_status::facts::Library;
+use highwater_status::facts::{Call, Library};
 use highwater_status::measurements::{Framework, Measurements};
 
 pub(crate) struct Advice {
@@ -196,6 +196,23 @@ impl Advice {
             (Framework::Tch, _) => &TCH,
             _ => &NEUTRAL,
         }
+    }
+}
+
+/// How to free a graph before the update, given the call that the loop makes.
+pub(crate) fn free_graph(measured: &Measurements) -> &'static str {
+    let (advice, calls) = (Advice::of(measured), &measured.facts.calls);
+    let is_backward = |call| {
+        calls
+            .get(&call)
+            .is_some_and(|it| calls.get(&Call::Backward) == Some(it))
+    };
+    if is_backward(Call::BackwardStep) {
+        "Call `hw::backward_and_free(loss)` and then `optimizer.step(&gradients)` in place of `backward_step`, and keep no output of the model."
+    } else if is_backward(Call::FreeingBackward) {
+        NEUTRAL.free_graph
+    } else {
+        advice.free_graph
     }
 }
 

@@ -138,6 +138,18 @@ pub fn a_loss_that_is_alive_in_the_optimizer_keeps_its_graph() {
     let (kept, faulty, cured) = pair("loss-in-optimizer", 3, GraphKept);
     assert_eq!(kept.phase, Some(Phase::Forward));
     assert_saving(&kept, &faulty, &cured);
+    assert!(
+        kept.cure.contains("in place of `hw::backward(&loss)`"),
+        "{kept:?}"
+    );
+    let faulty = Run::new("backward-step", 3, false);
+    let kept = faulty.finding(GraphKept).unwrap();
+    assert!(
+        kept.cure.contains("in place of `backward_step`"),
+        "{kept:?}"
+    );
+    assert_saving(kept, &faulty, &cured);
+    faulty.assert_source(kept, "backward_step");
     let temporaries = cured.finding(OptimizerTemporaries).unwrap();
     cured.assert_source(temporaries, "optimizer.step");
 }

@@ -4,7 +4,7 @@ use super::bug::{Bug, assert_explained};
 use super::run::Run;
 use highwater::status::FindingKind::*;
 
-const BUGS: [Bug<&str>; 5] = [
+const BUGS: [Bug<&str>; 6] = [
     Bug {
         report: "https://github.com/huggingface/candle/issues/2079",
         program: "generation-from-variables",
@@ -18,6 +18,13 @@ const BUGS: [Bug<&str>; 5] = [
         kind: UntrackedWeights,
         line: "let scores = Tensor::ones",
         cure: "drop it",
+    },
+    Bug {
+        report: "https://github.com/SceneWorks/SceneWorks/pull/2251",
+        program: "cached-latents",
+        kind: GraphKept,
+        line: "latents.push",
+        cure: "detach()",
     },
     Bug {
         report: "https://github.com/SceneWorks/SceneWorks/pull/893",

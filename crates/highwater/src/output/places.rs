@@ -17,13 +17,12 @@ const LINES_HINT: &str = "Sources name functions, because the program has no lin
 #[derive(Default)]
 pub(super) struct Sources {
     known: Lock<BTreeMap<StackId, Option<Source>>>,
+    calls: Lock<BTreeMap<StackId, Option<Calls>>>,
     last_resolved: Lock<Option<Instant>>,
 }
 
 impl Sources {
-    /// Has the stacks resolved that aren't yet, and waits for that until the deadline. Reading a
-    /// large program's line tables can take seconds, so another thread does it, and keeps its
-    /// results for later.
+    /// Has the stacks resolved that aren't yet, and waits for that until the deadline.
     fn resolve(self: &Arc<Self>, mut stacks: BTreeSet<StackId>, deadline: Instant) {
         let known = self.known.lock();
         stacks.retain(|stack| !known.contains_key(stack));
@@ -31,12 +30,24 @@ impl Sources {
         if stacks.is_empty() {
             return;
         }
-        let (this, (sender, done)) = (Arc::clone(self), mpsc::channel());
-        let resolve = move || {
+        self.in_background(deadline, move |this| {
             for stack in stacks {
                 let source = source_of(stack);
                 this.known.lock().insert(stack, source);
             }
+        });
+    }
+
+    /// Reading a large program's line tables can take seconds, so another thread does it, and keeps
+    /// its results for later.
+    fn in_background(
+        self: &Arc<Self>,
+        deadline: Instant,
+        work: impl FnOnce(&Self) + Send + 'static,
+    ) {
+        let (this, (sender, done)) = (Arc::clone(self), mpsc::channel());
+        let resolve = move || {
+            work(&this);
             *this.last_resolved.lock() = Some(Instant::now());
             let _ = sender.send(());
         };
@@ -94,7 +105,13 @@ impl<'a> Lookup<'a> {
 
     /// All of the user's calls in a native stack trace.
     pub fn calls(&self, stack: StackId) -> Option<Calls> {
-        self.source(stack).and_then(|_| calls_of(stack))
+        if Instant::now() < self.deadline && !self.sources.calls.lock().contains_key(&stack) {
+            self.sources.in_background(self.deadline, move |sources| {
+                let calls = calls_of(stack);
+                sources.calls.lock().insert(stack, calls);
+            });
+        }
+        self.sources.calls.lock().get(&stack)?.clone()
     }
 
     /// Has the stacks of the traces resolved. They are many, so only the last status waits for them,

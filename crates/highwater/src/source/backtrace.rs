@@ -80,19 +80,15 @@ pub(crate) fn source_of(id: StackId) -> Option<Source> {
             place: place.to_owned(),
             has_line: true,
         }),
-        Stack::Frames(frames) => resolver()?
-            .resolve(frames)?
-            .flat_map(|it| &it.sources)
-            .next()
-            .cloned(),
+        Stack::Frames(frames) => resolver()?.innermost_source(frames),
     }
 }
 
-/// Returns all of the user's calls in a captured stack. After [`source_of`], it reads no file.
+/// Like [`source_of`], for all of the user's calls in a captured stack.
 pub(crate) fn calls_of(id: StackId) -> Option<Calls> {
     match STACKS.get(id)? {
         Stack::Place(_) => None,
-        Stack::Frames(frames) => Some(resolver()?.resolve(frames)?.collect()),
+        Stack::Frames(frames) => resolver()?.calls(frames),
     }
 }
 

@@ -18,16 +18,16 @@ pub(crate) struct Source {
 
 /// What one return address stands for. With inlining, that is several calls.
 #[derive(Default)]
-pub(super) struct Frame {
+struct Frame {
     /// Those in the user's code, innermost first.
-    pub sources: Vec<Source>,
+    sources: Vec<Source>,
     /// As in [`Calls`], for the calls inside those.
     is_in_dependency: bool,
     pushes_plain_data: bool,
 }
 
 /// The user's code in a whole stack.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Calls {
     /// As [`Source::place`], innermost first.
     pub lines: Vec<String>,
@@ -35,20 +35,6 @@ pub(crate) struct Calls {
     pub is_in_dependency: bool,
     /// Whether it pushes an item that can hold no tensor, such as a string.
     pub pushes_plain_data: bool,
-}
-
-impl<'a> FromIterator<&'a Frame> for Calls {
-    fn from_iter<I: IntoIterator<Item = &'a Frame>>(frames: I) -> Self {
-        let mut calls = Self::default();
-        for frame in frames {
-            if calls.lines.is_empty() {
-                calls.is_in_dependency |= frame.is_in_dependency;
-                calls.pushes_plain_data |= frame.pushes_plain_data;
-            }
-            (calls.lines).extend(frame.sources.iter().map(|source| source.place.clone()));
-        }
-        calls
-    }
 }
 
 /// Resolves addresses, and remembers each answer.
@@ -68,20 +54,38 @@ impl Resolver {
         }
     }
 
-    /// Returns the frame of each address, or `None` if the program's file can't be read.
-    pub fn resolve<'a>(
-        &'a mut self,
-        stack: &'a [usize],
-    ) -> Option<impl Iterator<Item = &'a Frame>> {
-        for address in stack {
-            if !self.frames.contains_key(address) {
-                // A failure to open the file isn't cached, since it may be a passing one.
-                self.program = self.program.take().or_else(Program::open);
-                let frame = self.program.as_ref()?.frame_at(*address);
-                self.frames.insert(*address, frame.unwrap_or_default());
+    /// Returns the source of the first of `stack` that lies in the user's code.
+    pub fn innermost_source(&mut self, stack: &[usize]) -> Option<Source> {
+        for &address in stack {
+            if let Some(source) = self.frame(address)?.sources.first() {
+                return Some(source.clone());
             }
         }
-        Some(stack.iter().map(|address| &self.frames[address]))
+        None
+    }
+
+    /// Returns all of the user's code in `stack`. That reads more of the program's line tables.
+    pub fn calls(&mut self, stack: &[usize]) -> Option<Calls> {
+        let mut calls = Calls::default();
+        for &address in stack {
+            let frame = self.frame(address)?;
+            if calls.lines.is_empty() {
+                calls.is_in_dependency |= frame.is_in_dependency;
+                calls.pushes_plain_data |= frame.pushes_plain_data;
+            }
+            (calls.lines).extend(frame.sources.iter().map(|source| source.place.clone()));
+        }
+        (!calls.lines.is_empty()).then_some(calls)
+    }
+
+    fn frame(&mut self, address: usize) -> Option<&Frame> {
+        if !self.frames.contains_key(&address) {
+            // A failure to open the file isn't cached, since it may be a passing one.
+            self.program = self.program.take().or_else(Program::open);
+            let frame = self.program.as_ref()?.frame_at(address);
+            self.frames.insert(address, frame.unwrap_or_default());
+        }
+        self.frames.get(&address)
     }
 
     /// Closes the program's file, and frees what was read from it.
