@@ -40,14 +40,20 @@ static STACKS: Table = Table::new();
 /// This may allocate, so a caller inside an allocator must hold [`Uncounted`] and guard against
 /// being entered again. It returns `None` when the table of stacks is full, in a forked child, and
 /// on a stack that isn't the thread's own, such as a coroutine's.
-#[inline(always)]
+#[inline(never)]
 pub(crate) fn capture() -> Option<StackId> {
-    capture_with(intern_frames)
+    with_callers(intern_frames)
 }
 
 /// Like [`capture`], but leaves it to `keep` to store the return addresses.
 #[inline(never)]
 pub(crate) fn capture_with<T>(keep: impl FnOnce(&[usize]) -> Option<T>) -> Option<T> {
+    with_callers(keep)
+}
+
+/// Gives `keep` the callers of the function that this is inlined into.
+#[inline(always)]
+fn with_callers<T>(keep: impl FnOnce(&[usize]) -> Option<T>) -> Option<T> {
     if is_forked_child() {
         return None;
     }
