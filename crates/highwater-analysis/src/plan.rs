@@ -8,6 +8,7 @@ pub use room::Room;
 
 use crate::replay::{Change, Changed, OptimizerChange, Precision, Replay, Unknown, batch_of};
 use highwater_status::evidence::{DeviceEvidence, Evidence};
+use std::cell::OnceCell;
 use std::mem::discriminant;
 
 /// A change that saves less than this part of the peak isn't offered.
@@ -24,6 +25,7 @@ pub struct Plan<'a> {
     /// The room, unless the device's capacity is unknown.
     pub room: Option<Room>,
     device: &'a DeviceEvidence,
+    own_peak: OnceCell<u64>,
 }
 
 /// The largest size from 1 on that `fits`, or 0. All sizes below one that fits are taken to fit.
@@ -50,6 +52,7 @@ impl<'a> Plan<'a> {
             replay: Replay::of(evidence, device)?,
             room: Room::of(device, capacity),
             device,
+            own_peak: OnceCell::new(),
         })
     }
 
@@ -70,18 +73,21 @@ impl<'a> Plan<'a> {
     ) -> Result<bool, Unknown> {
         let room = self.room()?;
         let peak = batch.map_or(Ok(changed.peak()), |it| changed.peak_at(it))?;
-        let is_unchanged = changes.iter().all(|it| matches!(it, Change::Batch(_)));
         let measured = &self.device.measurements;
         // What the run has shown on its own device needs no model.
-        if room.is_own && is_unchanged {
-            let order = batch.map_or(Ok(std::cmp::Ordering::Equal), |it| {
-                self.replay.batch().map(|own| it.cmp(&own))
-            })?;
-            match measured.ran_out() {
-                true if order.is_ge() => return Ok(false),
-                false if order.is_le() && measured.last_finished_step > Some(0) => return Ok(true),
-                _ => {}
+        if room.is_own && measured.ran_out() {
+            let own = *self
+                .own_peak
+                .get_or_init(|| self.replay.peak(&[]).unwrap_or(0));
+            if peak >= own - own / LEAST_SAVING_DIVISOR {
+                return Ok(false);
             }
+        } else if room.is_own
+            && measured.last_finished_step > Some(0)
+            && changes.iter().all(|it| matches!(it, Change::Batch(_)))
+            && batch <= self.replay.batch().ok()
+        {
+            return Ok(true);
         }
         match room.cache_bytes().filter(|_| !self.replay.is_estimate()) {
             Some(bytes) => Ok(peak <= bytes && changed.fits_in_cache(batch, bytes)?),

@@ -58,8 +58,8 @@ impl Question {
         let refuse = |unknown: Unknown| anyhow!("{name}: {}", plain(&unknown.with_way_out()));
         let (evidence, device) = run.evidence().ok_or_else(|| {
             anyhow!(
-                "{name} has no evidence to replay. Name a trainer's whole folder or a recording, of \
-                 Highwater 0.2 or later"
+                "{name} has no evidence to replay. Name a trainer's whole folder or a recording. \
+                 The first two releases stored none"
             )
         })?;
         let plan = Plan::of(evidence, device, self.capacity).map_err(refuse)?;

@@ -405,6 +405,20 @@ fn where_no_batch_fits_another_change_is_named() {
 }
 
 #[test]
+fn a_change_that_saves_nothing_is_no_fix_for_a_job_that_ran_out() {
+    let mut evidence = Job { batch: 50, ..JOB }.evidence();
+    let measured = &mut evidence.devices[0].measurements;
+    let moment = build!(Moment { steps_before: 6 });
+    measured.failure = Some(build!(FailedMoment {
+        reason: ExitReason::OutOfMemory,
+        moment
+    }));
+    measured.room = Some(4096 * MIB);
+    assert_eq!(plan("--optimizer fused", &evidence)["fits"], false);
+    assert_eq!(plan("--batch 25", &evidence)["fits"], true);
+}
+
+#[test]
 fn what_the_evidence_cannot_tell_is_refused_with_a_way_out() {
     let mut compiled = JOB.evidence();
     compiled.devices[0].measurements.facts.is_compiled = true;
