@@ -29,6 +29,8 @@ named_enum! {
         Cache = "cache",
         /// A cycle of references that nothing else leads to. Its path names one link of it.
         Cycle = "cycle",
+        /// `itertools.cycle`, which keeps all that it has yielded.
+        EndlessIterator = "endless_iterator",
         /// The hooks of a module or a tensor.
         Hooks = "hooks",
         /// A metric, which keeps what it is given until it is reset.

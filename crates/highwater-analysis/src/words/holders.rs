@@ -86,6 +86,10 @@ pub(crate) fn cure(it: &Holding, goes_backward: bool) -> String {
                 "Keep `str()` of the exception in `{path}`, or `del` it, which breaks the cycle."
             )
         }
+        // PyTorch names the context of an autograd function after the function.
+        Keeper::Cycle if path.contains("Backward.") => {
+            "Give the tensor to `ctx.save_for_backward`, and don't store it on `ctx`.".to_owned()
+        }
         Keeper::Cycle => {
             "Break the cycle with a `weakref`, or by setting that link to `None` when \
             the object's work is done. Or call `gc.collect()` then."
@@ -94,6 +98,11 @@ pub(crate) fn cure(it: &Holding, goes_backward: bool) -> String {
         Keeper::Cache => format!(
             "Take the cache off that function, or call `{path}.cache_clear()` when its results are done with."
         ),
+        Keeper::EndlessIterator => {
+            "`itertools.cycle` keeps all that it has yielded. Replace it with a generator: \
+            `while True: yield from loader`."
+                .to_owned()
+        }
         Keeper::Hooks => {
             "Register the hook once, or call `remove()` on its handle after each use.".to_owned()
         }

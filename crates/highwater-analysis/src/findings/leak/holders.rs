@@ -73,7 +73,10 @@ pub(super) fn of_suspect<'a>(run: &Run<'a>, suspect: &Suspect<'_>) -> Option<&'a
 
 /// Whether all that it holds is wanted, for all that can be told.
 pub(in crate::findings) fn is_plain(it: &Holding) -> bool {
-    let is_variable = matches!(it.keeper, Keeper::Variable | Keeper::Cache);
+    let is_variable = matches!(
+        it.keeper,
+        Keeper::Variable | Keeper::Cache | Keeper::EndlessIterator
+    );
     is_variable && it.held == Held::Data && !keeps_graphs(it) && !keeps_slices(it)
 }
 

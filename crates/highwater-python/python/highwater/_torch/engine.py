@@ -74,6 +74,9 @@ def install(loops: Loops) -> None:
             # `create_graph`, which follows `retain_graph`, implies it.
             if args[2] and not args[3]:
                 loops.facts.note_call("retain_graph")
+                # Of several such passes in a step, the last one is that to change.
+                if loops.steps_begun == 1:
+                    loops.facts.set_call("retain_graph", _native.user_line())
             loops.facts.note_call("backward")
             ddp.begin_backward()
         return BackwardPass(loop, stores_gradients)

@@ -118,7 +118,9 @@ class Graphs:
         def is_unused(place: Place) -> bool:
             is_overdue = place.first_step < self.step or 0 < self.usual_calls * 3 < place.calls
             is_test = place.is_evaluation and (has_waited or place.calls > 1)
-            return place.nodes > 0 and not place.is_used and (is_overdue or is_test)
+            # A single pass of training may have failed before its backward pass.
+            is_habit = place.calls > 1 or (place.is_inference and place.calls > 0)
+            return is_habit and not place.is_used and (is_overdue or is_test)
 
         unused = sorted(filter(is_unused, self.places.values()), key=lambda place: place.nodes)
         lines = {place.is_evaluation: place.line for place in unused}

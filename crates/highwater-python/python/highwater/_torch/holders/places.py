@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 Held = Literal["data", "models_in_use", "old_models", "traceback"]
-Keeper = Literal["variable", "cache", "cycle", "hooks", "metric"]
+Keeper = Literal["variable", "cache", "cycle", "endless_iterator", "hooks", "metric"]
 
 # Stands for any index or key, since those may be private.
 ITEM = "[…]"
@@ -27,6 +27,8 @@ class Place:
     has_grown = False
     # The line to change, if no line stores into it.
     source: str | None = None
+    # The line to name if none is found that stores into it.
+    definition: str | None = None
     # Other names by which the user's code may speak of it.
     aliases: Sequence[str] = ()
 

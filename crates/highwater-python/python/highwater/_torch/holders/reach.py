@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import time
 import types
 import weakref
@@ -254,7 +255,15 @@ class Reach:
         if not place.is_final and info.currsize:
             place.items, place.limit = info.currsize, info.maxsize
             place.end_as("cache")
+            function = vars(cache).get("__wrapped__")
+            code = function.__code__ if type(function) is types.FunctionType else None
+            if code and _native.is_users(code.co_filename):
+                place.definition = _native.source_text(code.co_filename, code.co_firstlineno)
         self.visit_native((cache, place, scale * max(info.currsize * 3 / SAMPLE, 1), SAMPLE))
+
+    def visit_endless(self, entry: Entry) -> None:
+        entry[1].end_as("endless_iterator")
+        self.visit_native(entry)
 
     def visit_error(self, entry: Entry) -> None:
         if objects.traceback_of(entry[0]) is not None:
@@ -317,6 +326,7 @@ def visitor_of(kind: type) -> Callable[[Reach, Entry], None]:
         (types.TracebackType, Reach.visit_traceback),
         (BaseException, Reach.visit_error),
         (LRU_CACHE, Reach.visit_cache),
+        (itertools.cycle, Reach.visit_endless),
         (tuple(SUSPENDED), Reach.visit_suspended),
         *((it, functools.partial(Reach.visit_collection, base=it)) for it in COLLECTIONS),
         *(

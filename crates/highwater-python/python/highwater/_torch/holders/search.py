@@ -167,7 +167,7 @@ class Holders:
             return _native.update_holder(holding.path, source=holding.place.source)
         found = self.stores.candidates(holding, search.users_frames, deadline)
         if not found:
-            return
+            return _native.update_holder(holding.path, source=holding.place.definition)
         index, is_open = self.stores.choose([line for line, _, _ in found])
         self.is_line_open |= is_open
         line, place, scope = found[index]

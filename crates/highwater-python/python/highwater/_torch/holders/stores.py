@@ -253,7 +253,7 @@ def is_assigned(holding: Holding, place: Place, code: CodeType) -> bool:
     """Whether an assignment to `place` stores what is held, and doesn't only set a container up."""
     if place is not next(holding.place.names()):
         return False
-    if holding.keeper == "cycle" or holding.is_one_state_dict():
+    if holding.keeper in ("cycle", "endless_iterator") or holding.is_one_state_dict():
         return True
     return (
         holding.keeper == "variable"
