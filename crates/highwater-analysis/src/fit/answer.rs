@@ -16,7 +16,7 @@ pub struct Answer {
     pub peak_bytes: u64,
     /// The phase of that peak.
     pub phase: Phase,
-    /// The highest peak that fits.
+    /// The most that the peak and the modelled gaps may take together.
     pub limit_bytes: u64,
     /// The device of the runs.
     pub device: DeviceId,
@@ -87,13 +87,14 @@ impl Search {
         let (peak_bytes, phase) = prediction.highest(largest.max(unit));
 
         let limit = modelled.and(room.cache_bytes()).unwrap_or(limit);
-        let mut assumptions = vec![
-            room.sentence(),
-            format!(
-                "At most {} is used, which leaves a margin for the allocator and for errors.",
+        let gaps = match modelled {
+            Some(_) => "The allocator's gaps are those of a model of PyTorch's cache.".into(),
+            None => format!(
+                "At most {} is used, which leaves a margin for gaps and errors.",
                 bytes(limit)
             ),
-        ];
+        };
+        let mut assumptions = vec![room.sentence(), gaps];
         if largest > last.size {
             assumptions.push(self.growth(&prediction, largest, last.size));
         }

@@ -13,6 +13,8 @@ const GROWTH: u64 = 4;
 const TOLERANCE: u64 = 64;
 /// Once the peak is so many times that of the first run, the tensors that grow hide behind no others.
 const OUTGROWN: u64 = 3;
+/// Runs of one size may differ by so many bytes.
+const NOISE: u64 = 1 << 20;
 
 /// What the user has told of the sizes.
 #[derive(Clone, Copy, Debug)]
@@ -106,7 +108,7 @@ impl Search {
             return false;
         };
         let is_same = |(key, &peak): (_, &u64)| {
-            (first.phases.get(key)).is_none_or(|&before| peak <= before + before / 500)
+            (first.phases.get(key)).is_none_or(|&before| peak <= before + NOISE.min(before / 500))
         };
         last.phases.iter().all(is_same)
     }
