@@ -5,7 +5,7 @@ use super::repeated::stem;
 use highwater_status::evidence::Evidence;
 use highwater_status::facts::{Facts, Update};
 use highwater_status::{Kind, Origin, Phase};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 /// A loss and its backward pass hold up to so many blocks of the size of the model's output.
 const COPIES_OF_LARGEST: f64 = 4.0;
@@ -91,7 +91,14 @@ pub(super) fn add_rest_of_pass(
     let tensor = |life: &Life| evidence.tensors.get(life.block?.tensor? as usize);
     let (depth, layers_end) = depth(lives, evidence, facts);
     let mut rest = 0.0;
-    let activations = || lives.lives.iter().filter(|it| is_activation(it));
+    let scratch = match is_candle {
+        true => scratch_sizes(lives, is_activation),
+        false => HashSet::new(),
+    };
+    let activations = || {
+        let all = lives.lives.iter().filter(|it| is_activation(it));
+        all.filter(|it| !scratch.contains(&(it.bytes as u64)))
+    };
     let mut largest = activations().map(|life| life.bytes).fold(0.0, f64::max);
     if lives.phases(Phase::Backward).next().is_none() {
         let kept =
@@ -120,6 +127,7 @@ pub(super) fn add_rest_of_pass(
             .fold(largest * COPIES_IN_CANDLES_LOSS, f64::max),
         false => largest * COPIES_OF_LARGEST,
     };
+    let temporaries = temporaries + scratch.iter().max().map_or(0.0, |&it| it as f64);
     // Those that the loss has made so far are among the copies.
     for life in &mut lives.lives {
         if is_activation(life) && life.born > layers_end && life.bytes >= largest / 2.0 {
@@ -133,6 +141,18 @@ pub(super) fn add_rest_of_pass(
         ..Life::new(bytes, now, freed)
     };
     lives.lives.extend([rest, temporaries].map(activation));
+}
+
+/// The sizes of the blocks that an operation frees again, such as a convolution's unfolded input.
+/// candle's graph keeps all others, and the operation that has failed may still hold one.
+fn scratch_sizes(lives: &Lives, is_activation: impl Fn(&Life) -> bool) -> HashSet<u64> {
+    let mut counts = HashMap::<u64, [usize; 2]>::new();
+    for life in lives.lives.iter().filter(|it| is_activation(it)) {
+        let is_kept = life.is_alive_at(lives.end - 1);
+        counts.entry(life.bytes as u64).or_default()[usize::from(is_kept)] += 1;
+    }
+    counts.retain(|_, &mut [freed, kept]| freed > 0 && kept <= 1);
+    counts.into_keys().collect()
 }
 
 /// The share of the model's numbered layers that have run, and when the last of them ended. A layer
