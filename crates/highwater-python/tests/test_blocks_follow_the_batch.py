@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import SCRIPTS, own_environment
+from conftest import SCRIPTS, own_environment, tool
 
 SIZE = 32
 
@@ -14,6 +14,7 @@ SIZE = 32
 class Evidence:
     def __init__(self, folder):
         (file,) = Path(folder).glob("*/evidence.jsonl")
+        self.folder = file.parent
         self.tables, main, *lines = map(json.loads, file.read_text().splitlines())
         self.measurements = main["device"]["measurements"]
         traces = (line["trace"] for line in lines if "trace" in line)
@@ -122,7 +123,9 @@ def test_the_gathered_results_of_an_evaluation_are_fixed(runs):
 
 def test_what_comes_from_unseen_code_has_no_power_and_nothing_is_unread(runs):
     run, _ = runs("unseen")
-    assert powers_of(run, "described", [SIZE, 7]) == {None}
+    assert powers_of(run, "described", [SIZE, 700]) == {None}
+    plan = subprocess.check_output([tool("highwater-report"), "plan", "--json", run.folder])
+    assert json.loads(plan)["largest_batch"] is None
     assert not any(it.get("is_unread") for it in run.traces["described"]["blocks"])
 
 

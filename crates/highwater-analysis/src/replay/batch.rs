@@ -18,11 +18,23 @@ struct Model {
     /// For each site, its last block that grows.
     growing: HashMap<u32, Block>,
     sites: HashSet<u32>,
+    /// The sites at which the adapter has followed the operations and still can't tell, as with a
+    /// compiled function.
+    untold: HashSet<u32>,
 }
 
 impl Model {
-    fn of(lives: &Lives) -> Self {
+    /// `has_flow` tells whether the adapter follows every operation, and not only a graph.
+    fn of(lives: &Lives, has_flow: bool) -> Self {
         let mut model = Self::default();
+        let is_untold =
+            |it: &&Life| has_flow && it.born > 0 && it.power.is_none() && it.kind.is_none();
+        let untold = lives
+            .lives
+            .iter()
+            .filter(is_untold)
+            .filter_map(|life| life.block);
+        model.untold = untold.map(|block| block.site).collect();
         let blocks = lives
             .lives
             .iter()
@@ -64,6 +76,7 @@ impl Model {
                     block.halves = block.halves.or(counterpart.halves);
                     counterpart.batch_power
                 }
+                None if self.untold.contains(&block.site) => None,
                 None if self.growing.contains_key(&block.site) => Some(1),
                 None => self.sites.contains(&block.site).then_some(0),
             };
@@ -83,14 +96,15 @@ pub(super) fn tell_growth(
     let steps = || stretches.iter().filter(|lives| lives.step.is_some());
     let described =
         steps().max_by_key(|lives| (!lives.is_unfinished && told(lives) > 0, told(lives)));
-    let model = described.map(Model::of).unwrap_or_default();
+    let has_flow = !matches!(measured.framework, Framework::Candle | Framework::Burn);
+    let model = (described.map(|lives| Model::of(lives, has_flow))).unwrap_or_default();
     let highest = steps().filter(|it| it.batch.is_some());
     let highest = highest.max_by_key(|lives| lives.curve_of(|it| it.kind.is_none()).peak(1.0));
     let batch = highest.and_then(|lives| lives.batch).filter(|&it| it > 0);
 
     for lives in stretches.iter_mut() {
         model.tell(lives);
-        if matches!(measured.framework, Framework::Candle | Framework::Burn) {
+        if !has_flow {
             sizes::tell(lives, lives.batch.or(batch).unwrap_or(1));
         }
         fix_what_training_passes_leave_alone(lives, measured.means_to_train());

@@ -100,7 +100,7 @@ def unseen_loss(model, size):
     guards = torch._C._dynamo.guards
     allocate = guards._empty_strided_cuda if DEVICE == "cuda" else guards._empty_strided_cpu
     output = model(torch.randn(size, SIZE, device=DEVICE))
-    return output.mean() + allocate((size, 7), (7, 1), torch.float32).sign().isnan().sum()
+    return output.mean() + allocate((size, 700), (700, 1), torch.float32).sign().isnan().sum()
 
 
 def one_sample_loss(model, size):
