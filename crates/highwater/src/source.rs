@@ -20,7 +20,7 @@ pub(crate) mod resident;
 mod rss;
 pub(crate) mod small_blocks;
 pub(crate) mod std_backtrace;
-pub(crate) mod time_budget;
+mod time_budget;
 pub(crate) mod workers;
 pub(crate) mod workspaces;
 

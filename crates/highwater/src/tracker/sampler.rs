@@ -7,7 +7,6 @@ use crate::accounting::other_memory::Owner;
 use crate::region::job::Job;
 use crate::source::built_in::BuiltIn;
 use crate::source::resident::{FreeHeap, Pages, pinned};
-use crate::source::time_budget::TimeBudget;
 use crate::source::workers::{Pass, SAMPLER_THREAD, Workers};
 use highwater_runtime::problem;
 use highwater_status::other_memory::{Memory, Resident};
@@ -17,9 +16,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const PERIOD: Duration = Duration::from_secs(1);
-/// In a sandbox a sample takes milliseconds. Those at the ends of steps get so much processor time,
-/// and then one part in a thousand. Beside that, one step in each period is sampled.
-const ALLOWANCE: Duration = Duration::from_millis(200);
 /// A call of NVML holds up the trainer's kernel launches. So once the memory outside the allocators
 /// has been the same in this many samples, it is read only once in each period.
 const UNCHANGED_SAMPLES: u32 = 8;
@@ -34,14 +30,12 @@ pub(super) fn start(job: &Arc<Job>) {
             last_step: None,
             last_workers_step: None,
             asked_at: Instant::now(),
-            has_asked: false,
             outside: 0,
             unchanged_samples: 0,
             gpus_read_at: Instant::now(),
         };
-        let mut budget = TimeBudget::new(ALLOWANCE, 1000);
         loop {
-            let sampled = (weak.upgrade()).map(|job| sampler.wake(&job.books, &mut budget));
+            let sampled = weak.upgrade().map(|job| sampler.sample(&job.books));
             if sampled.is_none() || !thread.rest(PERIOD) {
                 break;
             }
@@ -65,8 +59,6 @@ struct Sampler {
     last_workers_step: Option<u64>,
     /// When the sampler last asked to be woken by the next step.
     asked_at: Instant,
-    /// Whether no step has been sampled since.
-    has_asked: bool,
     /// The memory outside the allocators of all GPUs, for how many samples it has been so, and when
     /// the last was taken.
     outside: u64,
@@ -75,25 +67,16 @@ struct Sampler {
 }
 
 impl Sampler {
-    fn wake(&mut self, books: &Books, budget: &mut TimeBudget) {
+    fn sample(&mut self, books: &Books) {
         let last_step = books.other_memory.last_step();
         let ended = last_step.filter(|_| self.last_step != last_step);
         self.last_step = last_step;
         if self.asked_at.elapsed() >= PERIOD {
-            (self.asked_at, self.has_asked) = (Instant::now(), true);
+            self.asked_at = Instant::now();
             books.other_memory.ask_for_step();
         }
-        // The walks over workers have a budget of their own.
-        let has_workers = self.last_pass.is_some_and(|pass| pass.count > 0);
-        let is_free = ended.is_none() || std::mem::take(&mut self.has_asked) || has_workers;
-        let mut sample = || {
-            self.sample_host(books, ended);
-            self.sample_gpus(books, ended);
-        };
-        match is_free {
-            true => sample(),
-            false => _ = budget.spend(sample),
-        }
+        self.sample_host(books, ended);
+        self.sample_gpus(books, ended);
     }
 
     fn sample_gpus(&mut self, books: &Books, ended: Option<u64>) {
