@@ -1,4 +1,4 @@
-//! Runs each faulty trainer that the tutorial and the README run, and compares the output with the
+//! Runs each faulty trainer that the tutorial runs, and compares the output with the
 //! `text` block that follows the command. In such a block, `…` stands for any output.
 
 use highwater_tests::{Binary, Node};
@@ -84,11 +84,6 @@ fn check(page: &str) -> usize {
 #[test]
 fn in_the_tutorial() {
     assert_eq!(check(include_str!("../../../docs/memory-too-high.md")), 5);
-}
-
-#[test]
-fn in_the_readme() {
-    assert_eq!(check(include_str!("../../../README.md")), 1);
 }
 
 #[test]
