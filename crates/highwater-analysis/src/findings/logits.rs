@@ -41,6 +41,7 @@ pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
         ),
         cure: run.advice().sliced_loss.to_owned(),
     });
+    let classes = run.tensor(logits)?.shape.last();
     let slice = |lives: &mut Lives| {
         if let Some(logits) = self::logits(run, lives).copied() {
             let copies = lives
@@ -49,6 +50,20 @@ pub(super) fn find(run: &Run<'_>) -> Option<Verdict> {
                 .filter(|it| is_copy(run, it, &logits));
             copies.for_each(|life| life.bytes /= SLICES);
         }
+        // Evaluation runs the same code. Where it has no trace, its logits are most of what it needs.
+        let is_logits = |life: &Life| match life.block {
+            Some(_) => run
+                .tensor(life)
+                .is_some_and(|it| it.shape.last() == classes),
+            None => true,
+        };
+        let evaluated = lives
+            .lives
+            .iter_mut()
+            .filter(|it| it.phase == Phase::Eval && it.kind.is_none());
+        evaluated
+            .filter(|it| is_logits(it))
+            .for_each(|life| life.bytes /= SLICES);
     };
     run.promise(finding, &[Change::Edit(&slice)])
 }

@@ -70,9 +70,8 @@ impl Run<'_> {
             finding.saving = Some(saving);
             finding.cure += &saving_sentence(saving, self.measured.peak);
             let (peak, evaluation) = (self.measured.peak, self.measured.phases.get(&Phase::Eval));
-            let is_as_high = |it: &PhaseVisit| {
-                (peak.saturating_sub(saving + peak / 100)..peak).contains(&it.peak)
-            };
+            let is_as_high =
+                |it: &PhaseVisit| it.peak.abs_diff(peak.saturating_sub(saving)) <= peak / 100;
             if evaluation.is_some_and(is_as_high) && finding.phase != Some(Phase::Eval) {
                 finding.cure += " Evaluation would then make the peak.";
             }

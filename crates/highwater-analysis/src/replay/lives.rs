@@ -5,7 +5,7 @@ use highwater_status::recording::Region;
 use highwater_status::{Kind, Origin, Phase};
 use std::collections::HashMap;
 
-/// A moment of a stretch. Its start is 0, and events lie [`TICK`] apart, so that more fit between them.
+/// A moment of a stretch. Its start is 0, and events lie far apart, so that more fit between them.
 pub type Time = u64;
 /// When a block is freed that outlives the stretch.
 pub const NEVER: Time = Time::MAX;
