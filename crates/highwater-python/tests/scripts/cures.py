@@ -109,7 +109,7 @@ def loss_copies_logits():
     def loss_of(features, targets):
         return functional.cross_entropy(head(features), targets)
 
-    for _ in range(3):
+    def batch_loss():
         tokens = torch.randint(100, (1024,))
         parts = zip(
             body(tokens).chunk(8 if CURED else 1), tokens.chunk(8 if CURED else 1), strict=True
@@ -117,9 +117,14 @@ def loss_copies_logits():
         losses = (
             checkpoint(loss_of, *it, use_reentrant=False) if CURED else loss_of(*it) for it in parts
         )
-        sum(losses).backward()
+        return sum(losses)
+
+    for _ in range(3):
+        batch_loss().backward()
         optimizer.step()
         optimizer.zero_grad()
+    with torch.no_grad():
+        batch_loss()
 
 
 def buckets_copy_gradients():
