@@ -20,6 +20,7 @@ use clap::{Args, Parser, Subcommand};
 use highwater_status::DeviceId;
 use output::Product;
 use selection::{Reach, Selection};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use whole_run::{Focus, WholeRun};
@@ -121,6 +122,11 @@ enum Command {
     },
     /// Run a command for a few steps at small sizes, and tell the largest size that fits
     Fit(fit::Request),
+    #[command(name = fit::keeper::SUBCOMMAND, hide = true)]
+    Keeper {
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
 }
 
 #[derive(Args)]
@@ -245,6 +251,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             output::print(|out| verdict.write(out))?;
             is_over = verdict.is_over();
         }
+        Command::Keeper { command } => return fit::keeper::execute(&command),
         Command::Fit(request) => return fit::execute(&request),
     }
     Ok(if is_over {

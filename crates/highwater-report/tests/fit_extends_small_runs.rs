@@ -2,11 +2,12 @@
 
 use highwater::probe::CountingAllocator;
 use highwater::{Phase, Tracker, phase, step};
+use rustix::process::{Pid, Signal, kill_current_process_group, kill_process, kill_process_group};
 use serde_json::Value;
 use std::hint::black_box;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::time::Duration;
 use tempfile::TempDir;
 
@@ -144,14 +145,18 @@ fn endless(size: usize) -> Done {
     })
 }
 
+/// The processes of a file of ids that still exist.
+fn living(file: &Path) -> Vec<Pid> {
+    let ids = std::fs::read_to_string(file).unwrap();
+    (ids.split_whitespace())
+        .filter(|id| Path::new("/proc").join(id).exists())
+        .map(|id| Pid::from_raw(id.parse().unwrap()).unwrap())
+        .collect()
+}
+
 #[track_caller]
 fn assert_nothing_is_left(folder: &Path) {
-    for id in std::fs::read_to_string(folder.join("ids"))
-        .unwrap()
-        .split(' ')
-    {
-        assert!(!Path::new("/proc").join(id).exists(), "{id} lives");
-    }
+    assert_eq!(living(&folder.join("ids")), []);
     let mut files: Vec<_> =
         (folder.read_dir().unwrap().map(|it| it.unwrap().file_name())).collect();
     files.sort();
@@ -174,16 +179,75 @@ fn an_endless_command_is_stopped_and_leaves_the_users_files_alone() {
     assert_nothing_is_left(folder.path());
 }
 
+fn start_until(command: &mut Command, file: &Path) -> Child {
+    let mut fit = command.stderr(Stdio::null()).spawn().unwrap();
+    while !file.exists() && fit.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    fit
+}
+
 #[test]
 fn an_interrupted_fit_stops_its_command() {
     let mut command = fit_command("--steps 1000000", endless);
     let folder = folder_for(&mut command);
-    let mut fit = command.stderr(Stdio::null()).spawn().unwrap();
-    while !folder.path().join("ids").exists() && fit.try_wait().unwrap().is_none() {
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    let id = rustix::process::Pid::from_child(&fit);
-    rustix::process::kill_process(id, rustix::process::Signal::TERM).unwrap();
+    let mut fit = start_until(&mut command, &folder.path().join("ids"));
+    kill_process(Pid::from_child(&fit), Signal::TERM).unwrap();
     assert_eq!(fit.wait().unwrap().code(), Some(143));
     assert_nothing_is_left(folder.path());
+}
+
+#[test]
+fn a_killed_fit_takes_its_command_with_it() {
+    for kill in [kill_process, kill_process_group] {
+        let mut command = fit_command("--steps 1000000", endless);
+        let folder = folder_for(&mut command);
+        let ids = folder.path().join("ids");
+        let mut fit = start_until(command.process_group(0), &ids);
+        kill(Pid::from_child(&fit), Signal::KILL).unwrap();
+        fit.wait().unwrap();
+        // The bound only keeps a failure from hanging.
+        for _ in (0..6000).take_while(|_| !living(&ids).is_empty()) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        assert_eq!(kill_living(&ids), 0);
+    }
+}
+
+fn kill_living(file: &Path) -> usize {
+    let kill = |id: &Pid| kill_process(*id, Signal::KILL).is_ok();
+    living(file).into_iter().filter(kill).count()
+}
+
+/// A shell runs `script`, and then becomes `fit`.
+fn after_script(script: &str, fit: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("{script}\nexec \"$@\""), "sh"]);
+    shell.arg(fit.get_program()).args(fit.get_args());
+    shell
+}
+
+#[test]
+fn an_orphan_that_the_command_did_not_start_is_left_alone() {
+    let script = "(while [ ! -e ids ] && kill -0 $$; do sleep 0.01; done
+                  (sleep 600 & echo $! > id); mv id orphan) > /dev/null &";
+    let mut command = after_script(script, &fit_command("--steps 1000000", endless));
+    let folder = folder_for(&mut command);
+    let orphan = folder.path().join("orphan");
+    let mut fit = start_until(&mut command, &orphan);
+    kill_process(Pid::from_child(&fit), Signal::TERM).unwrap();
+    fit.wait().unwrap();
+    assert_eq!(kill_living(&orphan), 1);
+    assert_eq!(living(&folder.path().join("ids")), []);
+}
+
+#[test]
+fn an_ignored_hangup_ends_neither_fit_nor_its_command() {
+    let job = |size: usize| {
+        kill_current_process_group(Signal::HUP).unwrap();
+        train(3, || temporary(size * MIB))
+    };
+    let fit = fit_command("--capacity 1GiB --at-most 4", job);
+    let mut command = after_script("trap '' HUP", &fit);
+    assert_eq!(answer(command.process_group(0))["largest"], 4);
 }

@@ -1,6 +1,8 @@
 //! `fit`: runs the user's command at a few small sizes, and tells the largest size that fits.
 
 mod descendants;
+pub mod keeper;
+mod signals;
 mod trial;
 
 use super::{output, size};

@@ -9,17 +9,13 @@ use rustix::process::{
 };
 use std::fs;
 
-/// Kills the processes that were started during its life, when it is dropped.
-pub struct Descendants {
-    /// A shell that has `exec`ed this program may have left it children, as for `> >(tee log)`.
-    inherited: Vec<Pid>,
-}
+/// Kills all descendants of this process when it is dropped.
+pub struct Descendants(());
 
 impl Descendants {
     pub fn adopt() -> std::io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
-        let inherited = children();
-        Ok(Self { inherited })
+        Ok(Self(()))
     }
 }
 
@@ -28,9 +24,7 @@ impl Drop for Descendants {
     fn drop(&mut self) {
         loop {
             let mut own = children();
-            own.retain(|&it| {
-                !self.inherited.contains(&it) && kill_process(it, Signal::KILL).is_ok()
-            });
+            own.retain(|&it| kill_process(it, Signal::KILL).is_ok());
             if own.is_empty() {
                 return;
             }

@@ -1,21 +1,18 @@
 //! One run of the user's command, in a status directory of its own, until it has made a few steps.
 
-use super::descendants::Descendants;
+use super::keeper::Keeper;
+use super::signals::Signals;
 use super::tell;
-use crate::cli::input::label;
 use anyhow::{Context, Result, bail};
 use highwater_analysis::words::text::count;
 use highwater_status::evidence::Evidence;
 use highwater_status::{ExitReason, Status, directory};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 /// The first step has no optimizer state yet, so it isn't like the others.
@@ -42,17 +39,13 @@ pub enum Outcome {
 
 pub struct Runner {
     steps: u64,
-    /// The signal that has asked this process to end, or 0.
-    signal: Arc<AtomicUsize>,
+    signals: Signals,
 }
 
 impl Runner {
     pub fn new(steps: u64) -> Result<Self> {
-        let signal = Arc::<AtomicUsize>::default();
-        for number in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
-            signal_hook::flag::register_usize(number, Arc::clone(&signal), number as usize)?;
-        }
-        Ok(Self { steps, signal })
+        let signals = Signals::catch()?;
+        Ok(Self { steps, signals })
     }
 
     pub fn run(&self, words: &[OsString], size: u64) -> Result<Outcome> {
@@ -60,15 +53,14 @@ impl Runner {
         let scratch = scratch.context("can't make a folder for the run")?;
         let [root, log] = ["status", "output"].map(|name| scratch.path().join(name));
         // It is dropped before the folder, so that nothing writes there while that is removed.
-        let _descendants = Descendants::adopt().context("can't keep track of the command")?;
-        let mut child = start(words, &root, &log)?;
+        let mut keeper = start(words, &root, &log)?;
         let mut hint_at = Some(Instant::now() + PATIENCE);
         loop {
             std::thread::sleep(POLL);
             // The folders are read after this, so they hold all that an ended command has written.
-            let ended = child.try_wait()?;
-            if let signal @ 1.. = self.signal.load(Relaxed) {
-                let (code, account) = (SIGNALLED + signal as u8, "interrupted".into());
+            let ended = keeper.try_wait()?;
+            if let Some(signal) = self.signals.received() {
+                let (code, account) = (SIGNALLED + signal, "interrupted".into());
                 return Ok(Outcome::Failed { code, account });
             }
             let trainers = trainers(&root);
@@ -103,19 +95,15 @@ impl Runner {
     }
 }
 
-fn start(words: &[OsString], root: &Path, log: &Path) -> Result<Child> {
+fn start(words: &[OsString], root: &Path, log: &Path) -> Result<Keeper> {
     let output = File::create(log).context("can't make a file for the command's output")?;
-    Command::new(&words[0])
-        .args(&words[1..])
-        .env(directory::FIT_VARIABLE, root)
-        .env_remove("HIGHWATER_DISABLED")
-        .env_remove("HIGHWATER_BLOCKS_DISABLED")
-        .env("OTEL_SDK_DISABLED", "true")
-        .stdin(Stdio::null())
-        .stdout(output.try_clone()?)
-        .stderr(output)
-        .spawn()
-        .with_context(|| format!("can't start {}", label(words[0].as_ref())))
+    Keeper::start(words, output, |command| {
+        command
+            .env(directory::FIT_VARIABLE, root)
+            .env_remove("HIGHWATER_DISABLED")
+            .env_remove("HIGHWATER_BLOCKS_DISABLED")
+            .env("OTEL_SDK_DISABLED", "true")
+    })
 }
 
 /// The folders with their statuses, by rank.
