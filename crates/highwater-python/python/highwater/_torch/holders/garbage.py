@@ -3,8 +3,10 @@
 import gc
 import sys
 import types
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
+from itertools import chain, compress, repeat
+from operator import is_not, itemgetter
 from typing import Any
 
 from torch._C import TensorBase
@@ -14,11 +16,16 @@ from . import objects
 from .objects import Layout, is_a
 from .places import Place
 
-# Only so many objects are looked at: of the newest, and of those that the seeds lead to.
+# Only so many of the newest objects are looked at.
 MOST_OBJECTS = 4_000
+# The work grows with the references of the objects, so the seeds get only so many, and so do the
+# newest objects. Looking at an object costs as much as several references do.
+MOST_REFERENCES = 40_000
+REFERENCES_OF_AN_OBJECT = 6
 # Listing a generation can't be stopped. The youngest is this long only if the collector is off.
 LONGEST_GENERATION = 200_000
 MOST_GROUPS = 8
+MOST_WAYS = 1_024
 
 
 def candidates(seeds: list[Any], alive: dict[int, Any]) -> list[Any]:
@@ -26,29 +33,55 @@ def candidates(seeds: list[Any], alive: dict[int, Any]) -> list[Any]:
     too long, so old objects come in only through `seeds`.
     """
     found: dict[int, Any] = {}
-    while (seeds := [it for it in seeds if is_candidate(it, found, alive)]) and len(
-        found
-    ) < MOST_OBJECTS:
-        seeds = seeds[:MOST_OBJECTS]
-        found.update(zip(map(id, seeds), seeds, strict=True))
-        seeds = gc.get_referents(*seeds)
-    for generation in (0, 1) if gc.get_count()[0] < LONGEST_GENERATION else ():
-        newest = gc.get_objects(generation)[-MOST_OBJECTS:]
-        found.update({id(it): it for it in newest if is_candidate(it, found, alive)})
     try:
+        admit(seeds, found, alive, gc.is_tracked)
+        if gc.get_count()[0] < LONGEST_GENERATION:
+            admit(newest_objects(), found, alive, lambda it: type(it) is tuple)
         return [[], *found.values()]
     finally:
-        # It is one of the newest objects itself, and must not be left as a cycle.
+        # It may lead to itself, and must not be left as a cycle.
         found.clear()
 
 
-def is_candidate(value: Any, found: dict[int, Any], alive: dict[int, Any]) -> bool:
-    """Leaving an object out is safe: it only makes those that it refers to look alive."""
-    if id(value) in found or id(value) in alive or not gc.is_tracked(value):
-        return False
-    if id(type(value)) in objects.PLAIN_COLLECTIONS:
-        return len(value) < MOST_OBJECTS and not (type(value) is dict and "__builtins__" in value)
-    return not is_a(value, (type, types.ModuleType))
+def newest_objects() -> list[Any]:
+    """Leaves out tuples: a thread that is still building one fails if another refers to it.
+
+    All the steps run within one call of native code, so no other thread runs in between.
+    """
+    listed: list[Any] = []
+    ends = map(itemgetter(slice(-MOST_OBJECTS, None)), map(gc.get_objects, (1, 0)))
+    others = compress(listed, map(is_not, map(type, listed), repeat(tuple)))
+    newest = list(chain(map(listed.extend, ends), others, map(list.clear, [listed])))
+    try:
+        return [it for it in newest[: -MOST_OBJECTS - 1 : -1] if it is not newest]
+    finally:
+        # It is one of the newest objects itself.
+        newest.clear()
+
+
+def admit(
+    values: list[Any], found: dict[int, Any], alive: dict[int, Any], follows: Callable[[Any], bool]
+) -> None:
+    """Adds `values` to `found`, and the objects that they lead to and that `follows` accepts.
+
+    Leaving an object out is safe: it only makes those that it refers to look alive.
+    """
+    waiting, room = deque(filter(gc.is_tracked, values)), MOST_REFERENCES
+    while waiting and room > 0:
+        value = waiting.popleft()
+        room -= 1
+        if id(value) in found or id(value) in alive or is_a(value, (type, types.ModuleType)):
+            continue
+        if is_a(value, objects.COLLECTIONS):
+            base: Any = next(it for it in objects.COLLECTIONS if is_a(value, it))
+            # A long collection leaves room for the short ones.
+            if base.__len__(value) > room // 8 or (type(value) is dict and "__builtins__" in value):
+                continue
+        referents = gc.get_referents(value)
+        room -= len(referents) + REFERENCES_OF_AN_OBJECT
+        if room > 0:
+            found[id(value)] = value
+            waiting.extend(filter(follows, filter(gc.is_tracked, referents)))
 
 
 def unreachable(among: list[Any]) -> dict[int, Any]:
@@ -66,13 +99,13 @@ def unreachable(among: list[Any]) -> dict[int, Any]:
     return rest
 
 
-def way_back(head: Any, first: Any, garbage: dict[int, Any]) -> list[Any] | None:
-    """The objects from `first` on that lead back to `head`, if some do."""
-    ways, seen = [[first]], {id(first)}
+def way_back(head: Any, links: list[tuple[Any, Any]], garbage: dict[int, Any]) -> list[Any] | None:
+    """The shortest way that leads back to `head`: the name of one of its links, then the objects."""
+    ways, seen = [[name, it] for name, it in links if id(it) in garbage], set()
     for way in ways:
         if way[-1] is head:
             return way
-        for it in gc.get_referents(way[-1]) if len(ways) < 256 else ():
+        for it in gc.get_referents(way[-1]) if len(ways) < MOST_WAYS else ():
             if id(it) in garbage and id(it) not in seen:
                 seen.add(id(it))
                 ways.append([*way, it])
@@ -91,13 +124,12 @@ def links_of(head: Any) -> tuple[Place | None, Any, list[tuple[Any, Any]]]:
 
 def name_cycle(head: Any, garbage: dict[int, Any]) -> Place | None:
     start, owner, links = links_of(head)
-    ways = ((name, way_back(head, it, garbage)) for name, it in links if id(it) in garbage)
-    found = min((it for it in ways if it[1]), key=lambda it: len(it[1] or ()), default=None)
+    found = way_back(head, links, garbage)
     if found is None or type(found[0]) is not str:
         return None
     place = Place(start, found[0], owner).end_as("cycle")
     # A library may have stored the link. The user's line is then the one that hands it a function.
-    way = (it.__func__ if type(it) is types.MethodType else it for it in found[1] or ())
+    way = (it.__func__ if type(it) is types.MethodType else it for it in found[1:])
     place.aliases = [it.__code__.co_name for it in way if type(it) is types.FunctionType]
     return place
 
