@@ -16,12 +16,11 @@ from torch.nn import Module
 from .. import _native
 from .facts import Facts
 from .iterations import Workload, place_of_call
+from .nodes import earlier_nodes, has_room, node_of
 
 FIRST_STEPS = 2
 # Beyond so many unusual calls in a row, or unused ones of a place, few more are followed.
 MOST_FOLLOWED = 32
-# PyTorch frees the nodes that Python has seen by recursion, and a chain of 40,000 overflows the stack.
-MOST_NODES = 16_384
 
 
 @dataclass
@@ -46,16 +45,14 @@ class Pass:
 def node_numbers(roots: Iterable[object]) -> set[int] | None:
     """Returns `None` for a graph that is too large."""
     with DisableTorchFunction():
-        waiting = [it.grad_fn for it in roots if isinstance(it, torch.Tensor)]
+        waiting = [node_of(it) for it in roots if isinstance(it, torch.Tensor)]
     seen: set[Any] = set()
-    while waiting:
-        if len(seen) == MOST_NODES:
-            return None
+    while waiting and has_room():
         node = waiting.pop()
         if node is not None and node not in seen:
             seen.add(node)
-            waiting += [after for after, _ in node.next_functions]
-    return {node._sequence_nr() for node in seen}
+            waiting += earlier_nodes(node)
+    return {node._sequence_nr() for node in seen} if has_room() else None
 
 
 class Graphs:

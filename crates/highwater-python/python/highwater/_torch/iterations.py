@@ -16,6 +16,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .identity_map import IdentityMap
+from .nodes import has_node
 from .tensors import tensors_in
 
 # How many frames tell one place in the program from another.
@@ -163,4 +164,4 @@ class Iteration:
 def carries_graph(arguments: object) -> bool:
     """A recurrent cell's second call does, and so belongs to the same pass as its first."""
     with DisableTorchFunction():
-        return any(tensor.grad_fn is not None for tensor in tensors_in(arguments))
+        return any(map(has_node, tensors_in(arguments)))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._C import TensorBase
 
+from ..nodes import class_of, earlier_nodes
 from . import objects
 from .objects import is_a
 from .places import Holding
@@ -30,22 +31,20 @@ def follow_graphs(reach: Reach, holdings: list[Holding], steps: int, deadline: f
             if reach.seen.get(~id(node)) is not None:
                 continue
             reach.seen[~id(node)] = node
-            is_custom = is_a(node, torch._C._FunctionBase)
-            base = torch._C._FunctionBase if is_custom else type(node)
+            base = class_of(node)
             if base not in saved_names:
                 saved_names[base] = [name for name in vars(base) if name.startswith("_raw_saved_")]
             if (number := base._sequence_nr(node)) <= newest:
                 steps_of[holding].add(int(number / per_step))
             kept = [it for name in saved_names[base] for it in saved_in(node, vars(base)[name])]
-            if is_custom:
+            if base is torch._C._FunctionBase:
                 kept += [value for _, value in reach.fields(node)]
             elif objects.name_of(base) == "AccumulateGrad":
                 kept.append(node.variable)
             for tensor in kept:
                 if is_a(tensor, TensorBase) and not is_a(tensor, torch.nn.Parameter):
                     reach.add_storage(tensor, holding, scale, is_saved=True)
-            edges = vars(base)["next_functions"].__get__(node)
-            nodes.extend((earlier, scale) for earlier, _ in edges if earlier is not None)
+            nodes.extend((earlier, scale) for earlier in earlier_nodes(node))
         holding.graphs = len(steps_of[holding])
         if nodes:
             turns.append((holding, nodes))

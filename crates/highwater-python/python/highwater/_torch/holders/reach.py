@@ -16,6 +16,7 @@ from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 
 from ... import _native
+from ..nodes import has_node, node_of
 from . import objects
 from .objects import COLLECTIONS, PLAIN_COLLECTIONS, Layout, is_a
 from .places import ITEM, Held, Holding, Place, Use
@@ -143,8 +144,9 @@ class Reach:
         is_weight = is_a(tensor, Parameter)
         if not is_weight or place.is_final:
             self.add_storage(tensor, holding, scale, is_saved=False)
-        if (node := TensorBase.grad_fn.__get__(tensor)) is not None:
-            holding.nodes.append((node, scale))
+        if has_node(tensor):
+            if (node := node_of(tensor)) is not None:
+                holding.nodes.append((node, scale))
         elif not is_weight or holding.replaced:
             # Another thread's backward pass may be writing the gradient of a weight in use.
             gradient = TensorBase.grad.__get__(tensor)
