@@ -193,11 +193,15 @@ fn find_root(table: &BlockTable, origin: Origin, round: Time) -> Option<Root> {
         older.iter().rposition(is_first)?,
     );
     // Unless the next round is seen to follow, the true root may be a block without a stack trace.
-    let is_last =
-        |two: &[Block]| [two[0].stack, two[1].stack] == [end, start].map(|it| blocks[it].stack);
-    let round = &blocks[start..=end + blocks[end..].windows(2).position(is_last)?];
+    let end_of_round = |is_root: &dyn Fn(Option<StackId>) -> bool| {
+        let is_last = |two: &[Block]| is_root(two[0].stack) && two[1].stack == blocks[start].stack;
+        Some(end + blocks[end..].windows(2).position(is_last)?)
+    };
+    // The last of several alike layers has the stack traces of the first.
+    let last = end_of_round(&|it| it == blocks[end].stack).or(end_of_round(&|it| it.is_some()))?;
+    let round = &blocks[start..=last];
     Some(Root {
-        stack: blocks[end].stack?,
+        stack: blocks[last].stack?,
         blocks: round.len() as u64,
         bytes: round.iter().map(|block| block.bytes).sum(),
     })

@@ -17,6 +17,8 @@ const RISES: [u64; 3] = [6, 48, 384];
 pub(super) struct HeapSearch {
     highest: u64,
     rises: u64,
+    /// Whether a search is to begin. It waits while that of another device is under way.
+    is_due: bool,
     watch: Option<Watch>,
 }
 
@@ -30,9 +32,10 @@ impl HeapSearch {
         }
         if non_model >= self.highest + LEAST_RISE {
             (self.highest, self.rises) = (non_model, self.rises + 1);
-            if RISES.contains(&self.rises) && !log.appending.lock().budget.is_off() {
-                self.begin(log);
-            }
+            self.is_due |= RISES.contains(&self.rises) && !log.appending.lock().budget.is_off();
+        }
+        if self.is_due {
+            self.begin(log);
         }
     }
 
@@ -50,5 +53,6 @@ impl HeapSearch {
             !matches!(phase, Phase::Backward | Phase::Optimizer)
         };
         self.watch = is_needed.then(|| Watch::begin(is_likely)).flatten();
+        self.is_due = is_needed && self.watch.is_none();
     }
 }
