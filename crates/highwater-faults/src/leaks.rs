@@ -166,7 +166,8 @@ pub fn epoch_total(setting: &Setting) -> Result<()> {
     let mut trainer = Trainer::new(setting, Vocabulary::SMALL)?;
     for _ in 0..setting.steps / 6 {
         let mut total = Tensor::zeros((), DType::F32, &setting.device)?;
-        for _ in 0..6 {
+        // An unrolled loop would give each step stack traces of its own.
+        for _ in 0..std::hint::black_box(6) {
             total = (total + step_with_loss(&mut trainer, setting)?)?;
         }
     }

@@ -23,8 +23,10 @@ fn the_symbols_that_a_backtrace_loads_are_in_no_figure() {
             "{fault}: {printed}"
         );
         let [before, after] = [&plain, &traced].map(|host| host.lifetime_peak.unwrap());
+        // The symbols take tens of MiB. The lines of the trainer's own functions are still counted,
+        // unless the compiler has put them into a unit that is loaded already.
         assert!(
-            after < before + (64 << 10),
+            after < before + (512 << 10),
             "{fault}: {before} became {after}"
         );
         assert_eq!(traced.findings.len(), plain.findings.len(), "{fault}");

@@ -49,5 +49,11 @@ unsafe fn holds_pointers(block: *mut u64, words: usize) -> bool {
         std::arch::asm!("/* {0} */", in(reg) block, options(nostack, preserves_flags));
         std::slice::from_raw_parts(block, words.min(WORDS_READ))
     };
-    (words.iter()).any(|word| ADDRESSES.contains(word) && word.is_multiple_of(8))
+    // The line tables tell a list of strings only if the crate that compiled its `push` has them.
+    let is_string = |&[capacity, start, length]: &[u64; 3]| {
+        length <= capacity && capacity < ADDRESSES.start && ADDRESSES.contains(&start)
+    };
+    let strings = words.as_chunks().0;
+    (strings.len() < 2 || !strings.iter().all(is_string))
+        && (words.iter()).any(|word| ADDRESSES.contains(word) && word.is_multiple_of(8))
 }

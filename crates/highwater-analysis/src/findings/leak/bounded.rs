@@ -39,11 +39,14 @@ pub(super) fn graphs(run: &Run<'_>) -> Option<Finding> {
     let is_confirmed = run.measured.baseline.as_ref()?.old.high() >= bytes / 2;
     let sites = Vec::from_iter(piles);
     let site = sites.iter().max_by_key(|site| site.old_bytes.high())?;
+    // One site's last rise may have been only a part of a step's blocks.
+    let mut held = Vec::from_iter(sites.iter().map(|site| steps_held(site)));
+    held.sort_unstable();
     let pile = Pile {
         sites: &sites,
         largest: site,
         bytes,
-        what: format!("graphs of up to {} earlier steps", steps_held(site)),
+        what: format!("graphs of up to {} earlier steps", held[held.len() / 2]),
         holding: holder(run, &sites, words::keeps_graphs),
     };
     let cure = format!("{} {}", run.cures().look_for_leak, run.cures().detach);
