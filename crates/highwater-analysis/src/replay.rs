@@ -22,7 +22,8 @@ use highwater_status::evidence::{DeviceEvidence, Evidence, TraceKind};
 use highwater_status::facts::{Checkpointing, Facts, Optimizer, Parallelism, Update};
 use highwater_status::measurements::Framework;
 use highwater_status::{Origin, Phase};
-use lives::Curve;
+use lives::{Curve, Event};
+use std::cell::OnceCell;
 
 /// A change to the program.
 #[derive(Clone)]
@@ -111,7 +112,8 @@ pub struct Replay<'a> {
 
 /// The stretches after all changes but that of the batch size.
 pub struct Changed {
-    stretches: Vec<(Lives, Curve)>,
+    /// Each with its events, once the allocator's model has needed them.
+    stretches: Vec<(Lives, Curve, OnceCell<Vec<Event>>)>,
     batch: Result<u64, Unknown>,
 }
 
@@ -284,7 +286,7 @@ impl<'a> Replay<'a> {
                 unfinished::add_rest_of_pass(&mut lives, self.evidence, self.facts(), is_candle);
             }
             let curve = lives.curve();
-            (lives, curve)
+            (lives, curve, OnceCell::new())
         });
         Ok(Changed {
             stretches: stretches.collect(),
@@ -410,8 +412,15 @@ impl Changed {
     pub fn fits_in_cache(&self, batch: Option<u64>, room: u64) -> Result<bool, Unknown> {
         let factor = self.factor(batch)?;
         let steps = self.stretches.iter().filter(|it| it.0.step.is_some());
-        let highest = steps.max_by_key(|(_, curve)| curve.peak(factor));
-        Ok(highest.is_none_or(|(lives, _)| allocator::serves(lives, factor, room)))
+        let highest = steps.max_by_key(|(_, curve, _)| curve.peak(factor));
+        Ok(highest.is_none_or(|(lives, _, events)| {
+            allocator::serves(
+                lives,
+                events.get_or_init(|| lives.events(|_| true)),
+                factor,
+                room,
+            )
+        }))
     }
 
     fn factor(&self, batch: Option<u64>) -> Result<f64, Unknown> {
@@ -419,7 +428,10 @@ impl Changed {
     }
 
     fn peak_times(&self, factor: f64) -> u64 {
-        let peaks = self.stretches.iter().map(|(_, curve)| curve.peak(factor));
+        let peaks = self
+            .stretches
+            .iter()
+            .map(|(_, curve, _)| curve.peak(factor));
         peaks.max().unwrap_or(0)
     }
 }

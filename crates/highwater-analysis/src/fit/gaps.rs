@@ -54,6 +54,6 @@ impl Gaps {
         let (own, predicted) = (self.step.peak_times(factor), prediction.peak(size));
         let room = room.saturating_sub(predicted.saturating_sub(own));
         (own.abs_diff(predicted) <= predicted / TOLERANCE)
-            .then(|| allocator::serves(&self.step, factor, room))
+            .then(|| allocator::serves(&self.step, &self.step.events(|_| true), factor, room))
     }
 }

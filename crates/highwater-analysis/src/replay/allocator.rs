@@ -4,7 +4,7 @@
 //! only when it would otherwise refuse a request, and only if all of that segment is free. So a
 //! small block that stays, such as the optimizer's state, can pin a segment that was made for logits.
 
-use super::lives::{Life, Lives, NEVER};
+use super::lives::{Event, Life, Lives, NEVER};
 use highwater_status::Phase;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -17,15 +17,25 @@ const STEPS: usize = 4;
 /// The model is also run with this much less room, for what it doesn't know.
 const SLACK_DIVISOR: u64 = 100;
 
-/// Whether `room` bytes serve several steps like `lives`, at `factor` times its batch.
-pub(crate) fn serves(lives: &Lives, factor: f64, room: u64) -> bool {
+/// Whether `room` bytes serve several steps like `lives`, at `factor` times its batch. `events` are
+/// all of its events.
+pub(crate) fn serves(lives: &Lives, events: &[Event], factor: f64, room: u64) -> bool {
     let size = |life: &Life| life.bytes_times(factor) as u64;
-    // A life that the replay has made up stands for many blocks.
-    let is_large = |life: &Life| life.block.is_some() && size(life) > SMALL;
-    let Some(room) = room.checked_sub(lives.curve_of(|it| !is_large(it)).peak(factor)) else {
+    let (mut large, mut level, mut highest) = (Vec::new(), 0_u64, 0);
+    for &event @ (_, is_allocation, index) in events {
+        let (life, bytes) = (&lives.lives[index], size(&lives.lives[index]));
+        match is_allocation {
+            // A life that the replay has made up stands for many blocks.
+            _ if life.block.is_some() && bytes > SMALL => large.push(event),
+            true => level = level.saturating_add(bytes),
+            false => level = level.saturating_sub(bytes),
+        }
+        highest = highest.max(level);
+    }
+    let Some(room) = room.checked_sub(highest) else {
         return false;
     };
-    let script = script(lives, is_large, size);
+    let script = script(lives, &large, size);
     // Best fit prefers the lower of two addresses, and the driver may give them in any order.
     [(room - room / SLACK_DIVISOR, false), (room, true)]
         .into_iter()
@@ -67,12 +77,7 @@ impl Script {
 }
 
 /// The requests of a job's first steps, if they are all like `lives`.
-fn script(
-    lives: &Lives,
-    is_large: impl Fn(&Life) -> bool,
-    size: impl Fn(&Life) -> u64,
-) -> Vec<Request> {
-    let events = lives.events(is_large);
+fn script(lives: &Lives, events: &[Event], size: impl Fn(&Life) -> u64) -> Vec<Request> {
     let (older, events) = events.split_at(events.partition_point(|event| event.0 == 0));
     let site = |life: &Life| (life.phase, life.scope);
     let mut script = Script::default();

@@ -1,12 +1,14 @@
 //! A trace as the lives of its blocks, which a change can edit, and the peak that they sum to.
 
-use highwater_status::evidence::{Block, Event, Evidence, Trace, TraceKind};
+use highwater_status::evidence::{self, Block, Evidence, Trace, TraceKind};
 use highwater_status::recording::Region;
 use highwater_status::{Kind, Origin, Phase};
 use std::collections::HashMap;
 
 /// A moment of a stretch. Its start is 0, and events lie far apart, so that more fit between them.
 pub type Time = u64;
+/// When a life begins (`true`) or ends, and its index.
+pub(crate) type Event = (Time, bool, usize);
 /// When a block is freed that outlives the stretch.
 pub const NEVER: Time = Time::MAX;
 pub(super) const TICK: Time = 1 << 20;
@@ -162,19 +164,19 @@ impl Lives {
         for (event, time) in trace.events.iter().zip((1..).map(|index| index * TICK)) {
             let life = event.block().and_then(|id| lives.get_mut(id as usize));
             let reading = match (*event, life) {
-                (Event::Allocate(_), Some(life)) => {
+                (evidence::Event::Allocate(_), Some(life)) => {
                     life.born = time;
                     None
                 }
-                (Event::Free(_), Some(life)) => {
+                (evidence::Event::Free(_), Some(life)) => {
                     life.freed = time;
                     None
                 }
-                (Event::Mark { kind, name, .. }, Some(life)) if kind.is_some() => {
+                (evidence::Event::Mark { kind, name, .. }, Some(life)) if kind.is_some() => {
                     (life.kind, life.name) = (kind, name);
                     None
                 }
-                (Event::Enter(at), _) => {
+                (evidence::Event::Enter(at), _) => {
                     let site = evidence.sites.get(at.site as usize).copied();
                     let site = site.unwrap_or_default();
                     open.entry(at.thread).or_default().push(spans.len());
@@ -188,13 +190,13 @@ impl Lives {
                     });
                     at.reading
                 }
-                (Event::Leave(at), _) => {
+                (evidence::Event::Leave(at), _) => {
                     if let Some(index) = open.get_mut(&at.thread).and_then(Vec::pop) {
                         (spans[index].end, spans[index].is_finished) = (time, !at.failed);
                     }
                     at.reading
                 }
-                (Event::Read(reading), _) => Some(reading),
+                (evidence::Event::Read(reading), _) => Some(reading),
                 _ => None,
             };
             measured_peak = measured_peak.max(reading.map_or(0, |it| it.peak));
@@ -236,9 +238,9 @@ impl Lives {
         counted.map(|life| life.bytes).sum()
     }
 
-    /// Each allocation (`true`) and free with its life's index, in order. A free comes before an
+    /// The events of the lives that `is_counted` picks, in order. A free comes before an
     /// allocation of the same time.
-    pub(super) fn events(&self, is_counted: impl Fn(&Life) -> bool) -> Vec<(Time, bool, usize)> {
+    pub(crate) fn events(&self, is_counted: impl Fn(&Life) -> bool) -> Vec<Event> {
         let lives = self.lives.iter().enumerate();
         let mut events: Vec<_> = (lives.filter(|(_, it)| it.born < it.freed && is_counted(it)))
             .flat_map(|(index, it)| [(it.born, true, index), (it.freed, false, index)])
