@@ -91,6 +91,7 @@ impl<'a> Plan<'a> {
         }
         match room.cache_bytes().filter(|_| !self.replay.is_estimate()) {
             Some(bytes) => Ok(peak <= bytes && changed.fits_in_cache(batch, bytes)?),
+            None if self.replay.is_estimate() => Ok(peak <= room.usable_by_estimate()),
             None => Ok(peak <= room.usable()),
         }
     }

@@ -1,7 +1,7 @@
 //! Follows the data through the operations of a described stretch, and so tells the core what each
 //! block holds and whether it grows with the batch.
 //!
-//! The lock of the [`Flow`] is taken under an allocator's lock. So only the log's locks may be taken
+//! The lock of the `Flow` is taken under an allocator's lock. So only the log's locks may be taken
 //! under it, and never a meter's.
 
 mod batch;

@@ -35,7 +35,9 @@ BUFFERS = [
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("holders")
-    subprocess.run([sys.executable, SCRIPT], env=own_environment(folder), cwd=folder, check=True)
+    # On a GPU, cuBLAS's usual workspaces would be most of these small peaks.
+    environment = own_environment(folder) | {"CUBLAS_WORKSPACE_CONFIG": ":16:8"}
+    subprocess.run([sys.executable, SCRIPT], env=environment, cwd=folder, check=True)
     return folder
 
 

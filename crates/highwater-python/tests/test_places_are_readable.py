@@ -71,6 +71,7 @@ def test_a_launched_package_is_the_users_code(train, installed):
 
 
 def test_a_notebooks_cell_and_a_layers_class_are_named(train):
+    pytest.importorskip("IPython")
     run = train(
         """
         from IPython import InteractiveShell

@@ -74,7 +74,8 @@ def test_one_large_layer_is_not_averaged_with_its_siblings(train) -> None:
     assert finding["scope"] == "5"
     # On a GPU, the peak comes after the backward pass has freed one of the layer's eight blocks.
     kept = 192 if DEVICE == "cpu" else 168
-    assert re.search(rf"kept by 5 \({kept} MiB\), \S+ \(\d . 8.00 MiB\)", finding["text"])
+    others = r"\d \(Layer\) and its like \(\d . 8.00 MiB\)"
+    assert re.search(rf"kept by 5 \(Layer\) with {kept} MiB, {others}", finding["text"])
 
 
 DEEP = """

@@ -126,6 +126,9 @@ records! {
         /// How ranks share the model.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub parallelism: Option<Parallelism>,
+        /// Whether several threads train, so that one's graph outlives the steps of the others.
+        #[serde(skip_serializing_if = "is_false")]
+        pub trains_on_threads: bool,
         /// Whether the model is compiled, so that its operations can't be followed.
         #[serde(skip_serializing_if = "is_false")]
         pub is_compiled: bool,

@@ -66,6 +66,14 @@ impl Room {
         self.less(self.cache_bytes().map_or(SLACK, |_| CACHE_GAPS))
     }
 
+    /// The same for an estimate. The room that a refusal shows on the host includes the heap's gaps.
+    pub(super) fn usable_by_estimate(&self) -> u64 {
+        match self.is_own && !self.is_on_gpu {
+            true => self.less(CACHE_GAPS),
+            false => self.usable(),
+        }
+    }
+
     /// What the model of PyTorch's caching allocator may use, if that allocator serves the device.
     pub(crate) fn cache_bytes(&self) -> Option<u64> {
         (self.is_on_gpu && self.is_libtorch).then_some(self.bytes)

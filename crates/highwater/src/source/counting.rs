@@ -32,33 +32,6 @@ thread_local! {
 #[derive(Debug, Default)]
 pub struct CountingAllocator<A = System>(A);
 
-/// Makes a [`CountingAllocator`] the global allocator. It counts for the system's allocator, or for
-/// a unit struct that you name.
-///
-/// ```
-/// highwater::count_allocations!();
-/// # fn main() {}
-/// ```
-///
-/// ```
-/// # use std::alloc::System as Jemalloc;
-/// highwater::count_allocations!(Jemalloc);
-/// # fn main() {}
-/// ```
-#[macro_export]
-macro_rules! count_allocations {
-    () => {
-        $crate::count_allocations!(::std::alloc::System);
-    };
-    ($allocator:path) => {
-        const _: () = {
-            #[global_allocator]
-            static COUNTING: $crate::probe::CountingAllocator<$allocator> =
-                $crate::probe::CountingAllocator::wrap($allocator);
-        };
-    };
-}
-
 impl CountingAllocator {
     /// Counts for the system's allocator.
     pub const fn new() -> Self {

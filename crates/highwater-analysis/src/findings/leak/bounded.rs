@@ -28,7 +28,8 @@ fn piles<'a>(run: &Run<'a>) -> impl Iterator<Item = &'a GrowingSite> + Clone {
 
 /// The graphs of earlier steps, as in a buffer of the last losses, or a sum that each epoch resets.
 pub(super) fn graphs(run: &Run<'_>) -> Option<Finding> {
-    let pass = run.phase(Phase::Forward).filter(|_| run.is_training())?;
+    let trains_alone = run.is_training() && !run.measured.facts.trains_on_threads;
+    let pass = run.phase(Phase::Forward).filter(|_| trains_alone)?;
     let piles = piles(run).filter(|site| site.location.phase == Phase::Forward);
     let sum = |figure: fn(&GrowingSite) -> u64| total(piles.clone().map(figure));
     // The pass is the run's largest, so a usual one may be much smaller.

@@ -6,6 +6,7 @@ The models are looked at only in described stretches, and once in each.
 import json
 import re
 import sys
+import threading
 from collections import Counter
 from collections.abc import Iterable
 from types import FrameType
@@ -145,6 +146,7 @@ class Facts:
         self.calls: dict[Call, str | None] = {}
         # By the `id` of their groups.
         self.optimizers: IdentityMap[dict[str, object]] = IdentityMap()
+        self.training_threads: set[int] = set()
         self.is_checkpointing_known = False
         self.is_compiled = False
         # Whether the running step is described, that step, and the line that calls each model in it,
@@ -200,6 +202,11 @@ class Facts:
                 if groups and (has_room or known is optimizer):
                     self.optimizers.put(optimizer, optimizer_facts(optimizer, groups), id(groups))
         tell(optimizers=self.optimizers.values())
+
+    def note_training_thread(self) -> None:
+        self.training_threads.add(threading.get_ident())
+        if len(self.training_threads) > 1:
+            tell(trains_on_threads=True)
 
     def note_recomputation(self) -> None:
         """A module runs inside a backward pass."""

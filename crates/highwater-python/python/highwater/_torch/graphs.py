@@ -73,7 +73,7 @@ class Graphs:
     ) -> Pass | None:
         self.calls, self.step = self.calls + 1, step
         surplus = self.calls - self.usual_calls
-        if surplus <= 0 and step > FIRST_STEPS and not is_evaluation:
+        if surplus <= 0 and step > FIRST_STEPS and not is_evaluation and not self.is_in_doubt():
             return None
         if surplus > MOST_FOLLOWED and surplus.bit_count() > 1:
             return None
@@ -83,6 +83,11 @@ class Graphs:
             place = Place(_native.user_line(), step, is_evaluation, is_inference)
             self.places[key] = place
         return None if place.is_used else Pass(place, _get_sequence_nr())
+
+    def is_in_doubt(self) -> bool:
+        """Whether an unused call has lately come once. Only a second one makes it a habit."""
+        place = self.passes[-1].place if self.passes else None
+        return place is not None and place.calls == 1 and self.step <= place.first_step + 2
 
     def end_call(self, call: Pass, facts: Facts) -> None:
         call.end_node = _get_sequence_nr()
@@ -94,6 +99,8 @@ class Graphs:
             self.tell(facts)
 
     def begin_backward(self, roots: Iterable[object], facts: Facts) -> None:
+        if self.usual_calls == 0:
+            facts.note_training_thread()
         self.usual_calls, self.calls = max(self.usual_calls, self.calls), 0
         # A GAN's samples wait for a later backward pass of their step.
         if self.has_new_pass or (self.passes and self.passes[-1].place.first_step == self.step):

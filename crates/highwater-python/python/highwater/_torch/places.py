@@ -86,7 +86,9 @@ def note_launched() -> None:
     file = launched_file() or ""
     for packages in filter(file.startswith, installed()):
         package, slash, _ = file.removeprefix(packages).partition(os.sep)
-        _native.set_launched(packages + package + slash)
+        # Highwater's own launcher is an installed `main()` too.
+        if package != "highwater":
+            _native.set_launched(packages + package + slash)
 
 
 def name_cells(compiler: Any) -> None:
