@@ -64,3 +64,32 @@ def test_a_view_of_a_weight_that_has_changed_does_not_end_the_search(train):
             kept.append(torch.ones(1 << 17, device=DEVICE))
     """)
     assert [it["holder"]["path"] for it in run.findings("leak")] == ["kept"]
+
+
+def test_no_search_reads_a_graph_that_another_threads_backward_pass_is_freeing(train):
+    run = train("""
+    import threading
+    from highwater._torch.holders.search import Holders
+    searches, is_inside, may_go_on = [], threading.Event(), threading.Event()
+    Holders.search_if_due = lambda *_: searches.append(is_inside.is_set())
+
+    def pause(_):
+        is_inside.set()
+        may_go_on.wait()
+
+    def steps():
+        for _ in range(5):
+            iterate(model, optimizer, x)
+
+    optimizer = torch.optim.SGD(model.parameters())
+    steps()
+    doubled = torch.ones(4, requires_grad=True) * 2
+    doubled.register_hook(pause)
+    (other := threading.Thread(target=doubled.sum().backward)).start()
+    is_inside.wait()
+    steps()
+    print(json.dumps(sorted(set(searches))))
+    may_go_on.set()
+    other.join()
+    """)
+    assert run.printed == [False]

@@ -1,5 +1,6 @@
 """Trainers that each get one finding. `cures.py CASE --cured` does what its cure says."""
 
+import ctypes
 import resource
 import sys
 
@@ -8,6 +9,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+M_MMAP_THRESHOLD = -3
 CURED = "--cured" in sys.argv
 torch.manual_seed(0)
 
@@ -158,6 +160,8 @@ def adversaries():
 
 
 def limit_memory(more):
+    # Otherwise glibc moves large blocks to its heap, whose gaps take up to half of the limit.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 20)
     with open("/proc/self/statm") as file:
         size = int(file.read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (size + more, resource.RLIM_INFINITY))

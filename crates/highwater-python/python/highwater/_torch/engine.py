@@ -48,6 +48,7 @@ def install(loops: Loops) -> None:
     def begin(args: tuple[Any, ...], options: dict[str, Any]) -> Call | None:
         if is_in_backward():
             return None
+        loops.holders.wait_for_search()
         loop, stores_gradients = loops.current(), bool(options.get("accumulate_grad"))
         loop.passes += stores_gradients
         if not loop.is_measured():

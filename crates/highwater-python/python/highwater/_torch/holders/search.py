@@ -4,7 +4,9 @@ import gc
 import sys
 import threading
 import time
+import traceback
 
+import torch
 from torch._C import DisableTorchFunction
 from torch.nn import Module
 
@@ -21,6 +23,8 @@ from .stores import Stores
 
 # A search takes at most this much of its thread's processor time, in seconds.
 TIME_LIMIT = 0.050
+# How many seconds a backward pass waits for another thread's search at most.
+LONGEST_WAIT = 5
 FIRST_STEP = FIRST_CALL = 4
 # The core is asked when the steps have grown by this part, or after this many seconds.
 STEPS_PART = 8
@@ -28,6 +32,14 @@ SECONDS = 2.0
 # Only the holders that matter most get their lines.
 HOLDERS_WITH_LINES = 4
 MOST_LENGTHS = 20_000
+
+
+def is_backward_on_another_thread() -> bool:
+    """A thread that enters autograd's functions after this call waits for the search."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    stacks = (frame for top in frames.values() for frame, _ in traceback.walk_stack(top))
+    return any(frame.f_code.co_filename == torch.autograd.__file__ for frame in stacks)
 
 
 class Holders:
@@ -76,9 +88,15 @@ class Holders:
         # A search sees the frames of all threads, so no thread waits for another's.
         if self.searching.acquire(blocking=False):
             try:
-                self.search_if_due(error, is_last)
+                if not is_backward_on_another_thread():
+                    self.search_if_due(error, is_last)
             finally:
                 self.searching.release()
+
+    def wait_for_search(self) -> None:
+        """Call this before a backward pass, which frees saved tensors without holding the GIL."""
+        if self.searching.locked() and self.searching.acquire(timeout=LONGEST_WAIT):
+            self.searching.release()
 
     def search_if_due(self, error: BaseException | None, is_last: bool) -> None:
         for path, uses in list(self.replaced.items()):
