@@ -42,7 +42,7 @@ static STACKS: Table = Table::new();
 /// on a stack that isn't the thread's own, such as a coroutine's.
 #[inline(never)]
 pub(crate) fn capture() -> Option<StackId> {
-    with_callers(intern_frames)
+    with_callers(|frames| STACKS.intern(Stack::Frames(frames)))
 }
 
 /// Like [`capture`], but leaves it to `keep` to store the return addresses.
@@ -64,9 +64,9 @@ fn with_callers<T>(keep: impl FnOnce(&[usize]) -> Option<T>) -> Option<T> {
     keep(callers)
 }
 
-/// Stores what [`capture_with`] has given.
-pub(crate) fn intern_frames(frames: &[usize]) -> Option<StackId> {
-    STACKS.intern(Stack::Frames(frames))
+/// Stores what [`capture_with`] has given for the root of a leak, also when the table is otherwise full.
+pub(crate) fn intern_root(frames: &[usize]) -> Option<StackId> {
+    STACKS.intern_root(Stack::Frames(frames))
 }
 
 /// Returns an identifier for a place that the caller already knows, such as `train.py:63`. It

@@ -2,7 +2,7 @@
 //!
 //! A tensor's header and a graph's nodes are such blocks, wherever the tensor's elements lie.
 
-use super::backtrace::{StackId, capture_with, intern_frames};
+use super::backtrace::{StackId, capture_with, intern_root};
 use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 use highwater_runtime::{Lock, ProcessLocal, Uncounted};
@@ -79,7 +79,7 @@ impl Table {
             second.iter().map(|it| it.stack).collect();
         first.sort_unstable_by_key(|block| Reverse((block.is_likely, block.order)));
         first.retain(|block| !self.is_full && repeated.remove(&block.stack));
-        let intern = |block: &Block| intern_frames(&self.frames[self.stacks[&block.stack].clone()]);
+        let intern = |block: &Block| intern_root(&self.frames[self.stacks[&block.stack].clone()]);
         first.iter().take(MAX_ROOTS).filter_map(intern).collect()
     }
 }

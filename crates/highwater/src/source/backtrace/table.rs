@@ -11,8 +11,10 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 /// The most memory that the stored stacks may take. That is room for about 30,000 usual ones.
 const MAX_BYTES: usize = 8 << 20;
+/// More room for the few stacks of a leak's roots, which come after autotuning may have filled the rest.
+const RESERVE: usize = 256 << 10;
 const SLOTS: usize = 1 << 16;
-/// Each stack is charged at least this much, so that the slots are never more than half full.
+/// Each stack is charged at least this much, so that the slots are never much more than half full.
 const MIN_CHARGE: usize = MAX_BYTES / (SLOTS / 2);
 
 /// Identifies a stored stack. Equal stacks have equal identifiers.
@@ -69,6 +71,16 @@ impl Table {
 
     /// Returns the stack's identifier, or `None` if the stack is new and the table is full.
     pub fn intern(&self, stack: Stack<'_>) -> Option<StackId> {
+        self.intern_within(stack, MAX_BYTES)
+    }
+
+    /// Like [`intern`](Self::intern), but it may use the reserve.
+    pub fn intern_root(&self, stack: Stack<'_>) -> Option<StackId> {
+        self.intern_within(stack, MAX_BYTES + RESERVE)
+    }
+
+    #[inline]
+    fn intern_within(&self, stack: Stack<'_>, limit: usize) -> Option<StackId> {
         let mut index = foldhash::fast::FixedState::default().hash_one(stack) as usize % SLOTS;
         loop {
             match self.stack_at(index) {
@@ -77,7 +89,7 @@ impl Table {
                 }
                 Some(_) => index = (index + 1) % SLOTS,
                 // Another thread may fill the slot first, so the loop looks at it again.
-                None => self.fill(index, stack)?,
+                None => self.fill(index, stack, limit)?,
             }
         }
     }
@@ -93,13 +105,13 @@ impl Table {
 
     /// Stores `stack` in the slot if that is still empty. Returns `None` if the table is full.
     #[cold]
-    fn fill(&self, index: usize, stack: Stack<'_>) -> Option<()> {
+    fn fill(&self, index: usize, stack: Stack<'_>, limit: usize) -> Option<()> {
         let bytes = match stack {
             Stack::Frames(frames) => size_of_val(frames),
             Stack::Place(place) => place.len(),
         };
         let charge = (size_of::<Entry>() + bytes).max(MIN_CHARGE);
-        let add = |charged: usize| Some(charged + charge).filter(|total| *total <= MAX_BYTES);
+        let add = |charged: usize| Some(charged + charge).filter(|total| *total <= limit);
         (self.charged_bytes.fetch_update(Relaxed, Relaxed, add)).ok()?;
         let entry = Box::into_raw(Box::new(match stack {
             Stack::Frames(frames) => Entry::Frames(frames.into()),
@@ -125,6 +137,7 @@ mod tests {
         let intern = |number| TABLE.intern(Stack::Frames(&[number]));
         let ids: Vec<StackId> = (0..).map_while(intern).collect();
         assert_eq!(ids.len(), SLOTS / 2);
+        assert!(TABLE.intern_root(Stack::Frames(&[1, 2])).is_some());
         for (number, id) in ids.into_iter().enumerate() {
             assert_eq!(intern(number), Some(id));
             assert_eq!(TABLE.get(id), Some(Stack::Frames(&[number])));
