@@ -43,7 +43,11 @@ fn a_guard_gives_the_rows_of_a_closure() {
         let _step = hw::enter_step()?;
         work()
     });
-    assert_eq!((of_guard, of_closure.0), (of_closure, 3));
+    assert_eq!((of_guard.0, of_closure.0), (3, 3));
+    // The test harness's own threads allocate a few bytes meanwhile.
+    for (one, other) in of_guard.1.into_iter().zip(of_closure.1) {
+        assert!(one.abs_diff(other) < 1024, "{of_guard:?}, {of_closure:?}");
+    }
 }
 
 #[test]

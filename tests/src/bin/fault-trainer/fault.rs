@@ -56,6 +56,8 @@ impl Fault {
             }
             "blocked-signal" => system::terminate_self_after(|| println!("checkpoint saved")),
             "close-descriptors" => {
+                // `dup2` fails on a descriptor that a starting thread is just opening.
+                std::thread::sleep(Duration::from_millis(400));
                 let files = system::replace_descriptors(self.names[0].as_ref());
                 system::fork(|| {
                     files
