@@ -60,6 +60,13 @@ impl<'a> Plan<'a> {
         (self.room).ok_or(Unknown::Unsupported("the device's capacity is unknown"))
     }
 
+    /// What the unchanged program needs. For one that ran out, that is more than it ever held.
+    pub fn own_peak(&self) -> u64 {
+        *self
+            .own_peak
+            .get_or_init(|| self.replay.peak(&[]).unwrap_or(0))
+    }
+
     /// Whether the program would run with these changes.
     pub fn fits(&self, changes: &[Change<'_>]) -> Result<bool, Unknown> {
         self.fits_at(&self.replay.changed(changes)?, batch_of(changes), changes)
@@ -76,9 +83,7 @@ impl<'a> Plan<'a> {
         let measured = &self.device.measurements;
         // What the run has shown on its own device needs no model.
         if room.is_own && measured.ran_out() {
-            let own = *self
-                .own_peak
-                .get_or_init(|| self.replay.peak(&[]).unwrap_or(0));
+            let own = self.own_peak();
             if peak >= own - own / LEAST_SAVING_DIVISOR {
                 return Ok(false);
             }

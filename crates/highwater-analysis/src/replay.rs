@@ -159,9 +159,7 @@ impl<'a> Replay<'a> {
             }
         });
         for life in stretches.iter_mut().flat_map(|it| &mut it.lives) {
-            let tensor = life
-                .block
-                .and_then(|it| evidence.tensors.get(it.tensor? as usize));
+            let tensor = life.tensor(evidence);
             life.is_bounded =
                 tensor.is_some_and(|it| it.operation.as_deref() == Some("sum") && it.dtype == "u8");
         }
@@ -185,7 +183,7 @@ impl<'a> Replay<'a> {
     }
 
     fn is_libtorch(&self) -> bool {
-        matches!(self.framework(), Framework::PyTorch | Framework::Tch)
+        self.framework().is_libtorch()
     }
 
     fn add_what_is_sure_to_come(&mut self) {
@@ -258,11 +256,6 @@ impl<'a> Replay<'a> {
             Some(batch) => changed.peak_at(batch),
             None => Ok(changed.peak()),
         }
-    }
-
-    /// How much lower these changes make the run's peak.
-    pub fn saving(&self, changes: &[Change<'_>]) -> Result<u64, Unknown> {
-        Ok(self.peak(&[])?.saturating_sub(self.peak(changes)?))
     }
 
     /// Makes all of `changes`, but leaves the batch size open.

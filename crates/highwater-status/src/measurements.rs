@@ -217,6 +217,13 @@ records! {
     }
 }
 
+impl Framework {
+    /// Whether it runs on libtorch, and so has that library's autograd and allocator.
+    pub fn is_libtorch(self) -> bool {
+        matches!(self, Self::PyTorch | Self::Tch)
+    }
+}
+
 impl Measurements {
     /// Whether the job has made an optimizer, or has run a backward pass.
     pub fn means_to_train(&self) -> bool {

@@ -20,19 +20,16 @@ pub(super) struct Run<'a> {
     pub evidence: &'a Evidence,
     pub device: &'a DeviceEvidence,
     pub measured: &'a Measurements,
-    /// The plan, and the peak of its unchanged replay.
-    plan: Option<(Plan<'a>, u64)>,
+    plan: Option<Plan<'a>>,
 }
 
 impl<'a> Run<'a> {
     pub fn new(evidence: &'a Evidence, device: &'a DeviceEvidence) -> Self {
-        let plan = Plan::of(evidence, device, None).ok();
-        let peak = plan.as_ref().and_then(|it| it.replay.peak(&[]).ok());
         Self {
             evidence,
             device,
             measured: &device.measurements,
-            plan: plan.zip(peak),
+            plan: Plan::of(evidence, device, None).ok(),
         }
     }
 
@@ -45,16 +42,15 @@ impl<'a> Run<'a> {
     }
 
     pub fn plan(&self) -> Option<&Plan<'a>> {
-        Some(&self.plan.as_ref()?.0)
+        self.plan.as_ref()
     }
 
     pub fn replay(&self) -> Option<&Replay<'a>> {
         Some(&self.plan()?.replay)
     }
 
-    /// What the unchanged program needs. For one that ran out, that is more than it ever held.
     pub fn replayed_peak(&self) -> Option<u64> {
-        Some(self.plan.as_ref()?.1)
+        Some(self.plan()?.own_peak())
     }
 
     /// How much of the device the tensors can have.
@@ -77,12 +73,12 @@ impl<'a> Run<'a> {
     }
 
     pub fn tensor(&self, life: &Life) -> Option<&'a Tensor> {
-        self.evidence.tensors.get(life.block?.tensor? as usize)
+        life.tensor(self.evidence)
     }
 
     /// Whether the backward pass frees each layer's activations as it goes, and adds gradients in place.
     pub fn is_libtorch(&self) -> bool {
-        [Framework::PyTorch, Framework::Tch].contains(&self.measured.framework)
+        self.measured.framework.is_libtorch()
     }
 
     pub fn is_on_gpu(&self) -> bool {
@@ -117,8 +113,7 @@ impl<'a> Run<'a> {
 
     /// The out-of-memory failure, unless the job has got past it.
     pub fn fatal_failure(&self) -> Option<&FailedMoment> {
-        let finished = self.measured.last_finished_step;
-        (self.out_of_memory()).filter(|failure| finished < Some(failure.moment.steps_before))
+        self.out_of_memory().filter(|_| self.measured.ran_out())
     }
 
     /// The moment to explain: that of running out of memory, or else the run's worst.

@@ -3,7 +3,7 @@
 use crate::words::text::bytes;
 use highwater_status::DeviceId;
 use highwater_status::evidence::DeviceEvidence;
-use highwater_status::measurements::{Framework, Measurements};
+use highwater_status::measurements::Measurements;
 
 /// What a CUDA context and its libraries take, where the run doesn't tell.
 const USUAL_CONTEXT: u64 = 800 << 20;
@@ -53,7 +53,7 @@ impl Room {
             is_own: capacity.is_none(),
             context,
             is_on_gpu,
-            is_libtorch: matches!(measured.framework, Framework::PyTorch | Framework::Tch),
+            is_libtorch: measured.framework.is_libtorch(),
         })
     }
 

@@ -1,6 +1,6 @@
 //! A trace as the lives of its blocks, which a change can edit, and the peak that they sum to.
 
-use highwater_status::evidence::{self, Block, Evidence, Trace, TraceKind};
+use highwater_status::evidence::{self, Block, Evidence, Tensor, Trace, TraceKind};
 use highwater_status::recording::Region;
 use highwater_status::{Kind, Origin, Phase};
 use std::collections::HashMap;
@@ -117,6 +117,11 @@ impl Life {
             block: Some(*block),
             ..Self::new(block.bytes as f64, born, NEVER)
         }
+    }
+
+    /// What it holds, if the adapter has told that.
+    pub fn tensor<'a>(&self, evidence: &'a Evidence) -> Option<&'a Tensor> {
+        evidence.tensors.get(self.block?.tensor? as usize)
     }
 
     /// Whether it is allocated and not yet freed at `time`.

@@ -9,9 +9,7 @@ pub(super) fn apply(lives: &mut Lives, precision: Precision, evidence: &Evidence
     let is_bf16 = precision == Precision::Bf16;
     let mut casts = Vec::new();
     for life in &mut lives.lives {
-        let tensor = life
-            .block
-            .and_then(|it| evidence.tensors.get(it.tensor? as usize));
+        let tensor = life.tensor(evidence);
         let told = life.block.and_then(|block| block.halves);
         let is_model_data =
             life.kind.is_some_and(|it| it != Kind::Other) || life.phase == Phase::Optimizer;

@@ -116,9 +116,7 @@ pub(super) fn will_jump(lives: &Lives, evidence: &Evidence, batch: u64) -> bool 
         .iter()
         .filter(|it| it.kind == Some(Kind::Parameters))
     {
-        let tensor = weight
-            .block
-            .and_then(|it| evidence.tensors.get(it.tensor? as usize));
+        let tensor = weight.tensor(evidence);
         let linear = tensor.filter(|it| it.operation.as_deref() == Some("linear"));
         if let Some(&[inputs, _]) = linear.map(|it| &it.shape[..]) {
             let output = size(weight).saturating_mul(batch).checked_div(inputs);

@@ -88,7 +88,7 @@ pub(super) fn add_rest_of_pass(
     }
     let (now, freed) = (lives.end, lives.end + TICK);
     let is_activation = |it: &Life| it.born > 0 && it.grows() && it.phase != Phase::Optimizer;
-    let tensor = |life: &Life| evidence.tensors.get(life.block?.tensor? as usize);
+    let tensor = |life: &Life| life.tensor(evidence);
     let (depth, layers_end) = depth(lives, evidence, facts);
     let mut rest = 0.0;
     let scratch = match is_candle {
