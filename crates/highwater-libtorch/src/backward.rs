@@ -110,7 +110,7 @@ struct Cursor {
 impl Cursor {
     fn join(thread: u64) -> Option<Self> {
         let forward = tapes::of_thread(thread)?;
-        let context = lock(&forward).backward.clone()?;
+        let context = forward.lock().backward.clone()?;
         Some(Self {
             pass: PASSES.load(Relaxed),
             thread,
@@ -132,7 +132,7 @@ impl Cursor {
         } else if self.numbers.contains(&number) {
             return;
         }
-        let forward = &mut *lock(&self.forward);
+        let forward = &mut *self.forward.lock();
         let ((wanted, numbers), tape) = (forward.owner_and_range(number), &mut forward.tape);
         self.numbers = numbers;
         while self

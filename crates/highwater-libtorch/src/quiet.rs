@@ -4,15 +4,14 @@
 //! running operation whenever a block comes or goes, and calls [`move_to`] if that is a new one.
 //! This happens under the allocator's lock, so nothing here takes a reading.
 
-use crate::sync::lock;
 use crate::tapes::{self, Call, Shared};
 use crate::{backward, graphs};
 use highwater::ScopeId;
 use highwater::adapter::QuietPass;
+use highwater_runtime::ShortLock;
 use std::ops::Range;
-use std::sync::Mutex;
 
-static PASS: Mutex<Option<Pass>> = Mutex::new(None);
+static PASS: ShortLock<Option<Pass>> = ShortLock::new(None);
 
 struct Pass {
     scopes: QuietPass,
@@ -39,7 +38,7 @@ impl Pass {
 
 /// Returns false unless this thread is in a quiet step.
 pub(crate) fn begin() -> bool {
-    let (mut pass, Some(own)) = (lock(&PASS), tapes::own()) else {
+    let (mut pass, Some(own)) = (PASS.lock(), tapes::own()) else {
         return false;
     };
     let Some(scopes) = pass.is_none().then(QuietPass::begin).flatten() else {
@@ -58,7 +57,7 @@ pub(crate) fn begin() -> bool {
 }
 
 pub(crate) fn end(has_failed: bool) {
-    let pass = lock(&PASS).take();
+    let pass = PASS.lock().take();
     if let Some(pass) = pass {
         // Operations that touch no block have gone unseen, but they have left gaps in the numbers.
         let (count, numbers) = pass.found;
@@ -71,7 +70,7 @@ pub(crate) fn end(has_failed: bool) {
 /// Goes to the scope that made an operation. Returns `None` if that is no part of a quiet pass.
 /// An operation with no number stores a gradient, and stays in the scope that computed it.
 pub(crate) fn move_to(thread: u64, number: Option<u64>) -> Option<()> {
-    let mut pass = lock(&PASS);
+    let mut pass = PASS.lock();
     let pass = pass.as_mut()?;
     let place = pass.tapes.iter().position(|tape| tape.0 == thread)?;
     let Some(number) = number else {
@@ -86,7 +85,7 @@ pub(crate) fn move_to(thread: u64, number: Option<u64>) -> Option<()> {
     graphs::find_witness();
     let is_neighbour = pass.neighbours.0 == thread && pass.neighbours.1.contains(&number);
     if std::mem::take(&mut pass.was_refused) || !is_neighbour {
-        let forward = lock(&pass.tapes[place].1);
+        let forward = pass.tapes[place].1.lock();
         let (call, numbers) = forward.owner_and_range(number);
         pass.owner = call.and_then(|call| forward.tape.scope(call));
         pass.neighbours = (thread, numbers);
@@ -97,7 +96,7 @@ pub(crate) fn move_to(thread: u64, number: Option<u64>) -> Option<()> {
 }
 
 pub(crate) fn note_refusal() {
-    if let Some(pass) = &mut *lock(&PASS) {
+    if let Some(pass) = &mut *PASS.lock() {
         pass.was_refused = true;
     }
 }
@@ -109,7 +108,7 @@ pub struct Recomputation(#[expect(dead_code, reason = "it is held")] Call);
 impl Recomputation {
     /// Returns `None` unless this thread works for a quiet pass.
     pub fn begin(scope: ScopeId) -> Option<Self> {
-        let mut guard = lock(&PASS);
+        let mut guard = PASS.lock();
         let (pass, own) = (
             guard.as_mut().filter(|_| !backward::has_joined())?,
             tapes::own()?,
@@ -127,7 +126,7 @@ impl Recomputation {
 
 impl Drop for Recomputation {
     fn drop(&mut self) {
-        if let Some(pass) = &mut *lock(&PASS) {
+        if let Some(pass) = &mut *PASS.lock() {
             pass.recomputing.pop();
             pass.show();
         }

@@ -3,12 +3,12 @@
 
 use crate::allocators;
 use crate::ffi::SHIM;
-use crate::sync::lock;
 use highwater::adapter::{CallId, Context, Tape};
 use highwater::{Guard, ScopeId};
+use highwater_runtime::ShortLock;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 /// One thread's forward pass, as the engine's threads find it.
 #[derive(Default)]
@@ -34,17 +34,17 @@ impl Forward {
     }
 }
 
-pub(crate) type Shared = Arc<Mutex<Forward>>;
+pub(crate) type Shared = Arc<ShortLock<Forward>>;
 
 /// By libtorch's number for the thread.
-static THREADS: Mutex<Vec<(u64, Weak<Mutex<Forward>>)>> = Mutex::new(Vec::new());
+static THREADS: ShortLock<Vec<(u64, Weak<ShortLock<Forward>>)>> = ShortLock::new(Vec::new());
 
 thread_local! {
     static OWN: Shared = enroll();
 }
 
 fn enroll() -> Shared {
-    let (own, mut threads) = (Shared::default(), lock(&THREADS));
+    let (own, mut threads) = (Shared::default(), THREADS.lock());
     threads.retain(|(_, other)| other.strong_count() > 0);
     threads.extend(
         SHIM.get()
@@ -54,7 +54,7 @@ fn enroll() -> Shared {
 }
 
 pub(crate) fn of_thread(thread: u64) -> Option<Shared> {
-    let threads = lock(&THREADS);
+    let threads = THREADS.lock();
     threads
         .iter()
         .find(|(other, _)| *other == thread)?
@@ -72,7 +72,7 @@ pub(crate) fn own() -> Option<(u64, Shared)> {
 /// child has no tracker, and so never waits for a lock that one of its parent's threads held.
 pub(crate) fn with_own<T>(then: impl FnOnce(&mut Forward, u64) -> T) -> Option<T> {
     let shim = SHIM.get().filter(|_| highwater::is_active())?;
-    OWN.try_with(|own| then(&mut lock(own), (shim.next_number)()))
+    OWN.try_with(|own| then(&mut own.lock(), (shim.next_number)()))
         .ok()
 }
 
@@ -84,8 +84,13 @@ pub struct Call(Option<CallId>, PhantomData<*const ()>);
 impl Call {
     /// Begins a call of the scope that `guard` has just opened.
     pub fn of(guard: &Guard) -> Self {
+        Self::of_scope(guard.scope_id())
+    }
+
+    /// Like [`of`](Self::of), for a caller that knows the scope.
+    pub fn of_scope(scope: Option<ScopeId>) -> Self {
         allocators::read_if_record();
-        Self::in_scope(guard.scope_id())
+        Self::in_scope(scope)
     }
 
     pub(crate) fn in_scope(scope: Option<ScopeId>) -> Self {

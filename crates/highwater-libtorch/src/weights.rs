@@ -3,11 +3,11 @@
 use crate::allocators;
 use crate::ffi::{SHIM, TensorRef};
 use crate::model_data::mark;
-use crate::sync::lock;
+use foldhash::fast::FixedState;
 use highwater::adapter::note_gradient;
 use highwater::{DeviceId, Kind};
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
+use highwater_runtime::ShortLock;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Default)]
@@ -15,11 +15,12 @@ struct Weight {
     /// How many sets of [`Weights`] have it.
     sets: usize,
     /// Its device, name and size, while an optimizer holds it and it has never had a gradient.
-    waiting: Option<(DeviceId, String, u64)>,
+    waiting: Option<Box<(DeviceId, String, u64)>>,
 }
 
 /// By the tensor's identity.
-static WEIGHTS: Mutex<BTreeMap<usize, Weight>> = Mutex::new(BTreeMap::new());
+static WEIGHTS: ShortLock<HashMap<usize, Weight, FixedState>> =
+    ShortLock::new(HashMap::with_hasher(FixedState::with_seed(0)));
 static UNSEEN_GRADIENTS: AtomicU64 = AtomicU64::new(0);
 
 /// Tensors whose gradients count from the moment that the backward pass stores them, for as long as
@@ -31,7 +32,7 @@ impl Weights {
     /// Adds a tensor to the set.
     pub fn add(&mut self, weight: TensorRef<'_>) {
         if self.0.insert(weight.identity()) {
-            lock(&WEIGHTS).entry(weight.identity()).or_default().sets += 1;
+            WEIGHTS.lock().entry(weight.identity()).or_default().sets += 1;
             SHIM.get().inspect(|shim| (shim.hook_gradient)(weight));
         }
     }
@@ -41,8 +42,8 @@ impl Weights {
     pub fn add_waiting(&mut self, weight: TensorRef<'_>, device: DeviceId, name: &str, bytes: u64) {
         self.add(weight);
         note_gradient(device, name, bytes, false);
-        if let Some(known) = lock(&WEIGHTS).get_mut(&weight.identity()) {
-            known.waiting = Some((device, name.to_owned(), bytes));
+        if let Some(known) = WEIGHTS.lock().get_mut(&weight.identity()) {
+            known.waiting = Some(Box::new((device, name.to_owned(), bytes)));
         }
     }
 }
@@ -53,7 +54,7 @@ impl Drop for Weights {
         if !highwater::is_active() {
             return;
         }
-        let mut weights = lock(&WEIGHTS);
+        let mut weights = WEIGHTS.lock();
         for identity in &self.0 {
             let rest = weights.remove(identity).filter(|weight| weight.sets > 1);
             weights.extend(rest.map(|mut weight| {
@@ -66,13 +67,13 @@ impl Drop for Weights {
 
 /// Whether a set of [`Weights`] has this tensor.
 pub fn is_weight(tensor: TensorRef<'_>) -> bool {
-    lock(&WEIGHTS).contains_key(&tensor.identity())
+    WEIGHTS.lock().contains_key(&tensor.identity())
 }
 
 /// Notes that `tensor` has got a gradient. Returns whether it is a weight.
 pub fn note_gradient_of(tensor: TensorRef<'_>) -> bool {
-    let waiting = (lock(&WEIGHTS).get_mut(&tensor.identity())).map(|weight| weight.waiting.take());
-    if let Some(Some((device, name, bytes))) = &waiting {
+    let waiting = (WEIGHTS.lock().get_mut(&tensor.identity())).map(|weight| weight.waiting.take());
+    if let Some((device, name, bytes)) = waiting.as_ref().and_then(Option::as_deref) {
         note_gradient(*device, name, *bytes, true);
     }
     waiting.is_some()

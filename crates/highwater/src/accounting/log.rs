@@ -21,7 +21,10 @@ use super::fold::entry::{BlockEvent, Entry, ScopeEdge};
 use super::ledger::Line;
 use super::position::Site;
 use crate::source::backtrace::StackId;
-use highwater_runtime::{BackgroundThread, Lock, LockGuard, ProcessMark, Uncounted};
+use highwater_runtime::{
+    BackgroundThread, Lock, LockGuard, ProcessMark, ShortGuard, ShortLock, Uncounted,
+    push_and_prefetch,
+};
 use marks::Marks;
 use stack_budget::StackBudget;
 use std::cell::Cell;
@@ -30,10 +33,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-/// The folding thread is woken for so many block events.
-const BATCH: usize = 4096;
+/// The folding thread is woken for so many block events. It finds its caches cold each time.
+const BATCH: usize = 8192;
 /// The most block events that wait.
-const MAX_WAITING: usize = 4 * BATCH;
+const MAX_WAITING: usize = 3 * BATCH;
 
 thread_local! {
     /// Whether this thread works on a log. What it allocates and frees meanwhile gives no events.
@@ -144,7 +147,7 @@ pub(crate) struct Log {
     unrelated_bytes: AtomicU64,
     has_freed_marks: AtomicBool,
     /// This is the innermost of all locks.
-    appending: Lock<Appending>,
+    appending: ShortLock<Appending>,
     /// It is boxed, so that the folding thread writes to no cache line of the other fields.
     folding: Box<Lock<Folding>>,
 }
@@ -158,7 +161,7 @@ impl Default for Log {
             event_count: 0.into(),
             unrelated_bytes: 0.into(),
             has_freed_marks: false.into(),
-            appending: Lock::default(),
+            appending: ShortLock::default(),
             folding: Box::default(),
         }
     }
@@ -302,8 +305,8 @@ impl Log {
     }
 
     #[inline(always)]
-    fn append(&self, mut appending: LockGuard<'_, Appending>, event: BlockEvent) {
-        appending.events.push(event);
+    fn append(&self, mut appending: ShortGuard<'_, Appending>, event: BlockEvent) {
+        push_and_prefetch(&mut appending.events, event);
         (self.event_count).store(self.event_count.load(Relaxed) + 1, Relaxed);
         if appending.events.len().is_multiple_of(BATCH) {
             self.hand_over(appending);
@@ -311,7 +314,7 @@ impl Log {
     }
 
     #[cold]
-    fn hand_over(&self, appending: LockGuard<'_, Appending>) {
+    fn hand_over(&self, appending: ShortGuard<'_, Appending>) {
         let has_room = appending.events.len() < MAX_WAITING;
         let thread = appending.folding_thread.clone().filter(|_| has_room);
         drop(appending);

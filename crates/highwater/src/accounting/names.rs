@@ -42,11 +42,8 @@ pub(crate) struct ScopeNames(Lock<Known>);
 
 impl ScopeNames {
     pub fn get(&self, id: u32) -> Option<Arc<ScopeName>> {
-        self.0
-            .lock()
-            .list
-            .get((id as usize).checked_sub(1)?)
-            .cloned()
+        let index = (id as usize).checked_sub(1)?;
+        self.0.lock().list.get(index).cloned()
     }
 
     pub fn set_class(&self, path: &str, class: &str) {

@@ -1,7 +1,7 @@
 //! Which call of which scope made each of a framework's numbered things.
 
 use crate::tracker::regions::{ScopeId, warn};
-use highwater_runtime::{problem, uncounted};
+use highwater_runtime::{problem, push_and_prefetch, uncounted};
 use std::collections::HashSet;
 use std::ops::Range;
 
@@ -103,7 +103,7 @@ impl<T> Tape<T> {
             parent: self.open,
             is_reached: false,
         };
-        uncounted(|| self.calls.push(call));
+        uncounted(|| push_and_prefetch(&mut self.calls, call));
         self.mark(counter, Some(id));
         Some(id)
     }
@@ -115,7 +115,7 @@ impl<T> Tape<T> {
 
     fn mark(&mut self, first: u64, owner: Option<CallId>) {
         self.open = owner;
-        uncounted(|| self.marks.push(Mark { first, owner }));
+        uncounted(|| push_and_prefetch(&mut self.marks, Mark { first, owner }));
     }
 
     /// The number of calls on the tape. While the tape is held, it only rises.
