@@ -531,6 +531,8 @@ uint64_t next_number() noexcept { return at::sequence_number::peek(); }
 
 bool is_grad_enabled() noexcept { return c10::GradMode::is_enabled(); }
 
+bool requires_grad(const c10::TensorImpl *tensor) noexcept { return tensor->requires_grad(); }
+
 uint64_t this_thread() noexcept { return at::RecordFunction::currentThreadId(); }
 
 }  // namespace
@@ -549,6 +551,7 @@ struct Shim {
   decltype(&::next_number) next_number;
   decltype(&::this_thread) this_thread;
   decltype(&::is_grad_enabled) is_grad_enabled;
+  decltype(&::requires_grad) requires_grad;
   decltype(&::follow_passes) follow_passes;
   decltype(&::hook_gradient) hook_gradient;
   decltype(&::add_witness) add_witness;
@@ -562,7 +565,7 @@ struct Shim {
 extern "C" const Shim HIGHWATER_SHIM = {
     start_listening, resume_in_child, started_gpus, listen_to_cuda, cuda_totals, cuda_fraction,
     is_benchmarking, cuda_library, blocks_of, implementation_of, next_number, this_thread,
-    is_grad_enabled, follow_passes, hook_gradient, add_witness, pinned_bytes,
+    is_grad_enabled, requires_grad, follow_passes, hook_gradient, add_witness, pinned_bytes,
     follow_operations, operations::operand_of,
     sizeof(torch::autograd::Node),
 };

@@ -91,6 +91,7 @@ pub struct Shim {
     pub(crate) next_number: extern "C" fn() -> u64,
     pub(crate) this_thread: extern "C" fn() -> u64,
     pub(crate) is_grad_enabled: extern "C" fn() -> bool,
+    pub(crate) requires_grad: extern "C" fn(TensorRef<'_>) -> bool,
     pub(crate) follow_passes: extern "C" fn(bool, bool),
     pub(crate) hook_gradient: extern "C" fn(TensorRef<'_>),
     pub(crate) add_witness: extern "C" fn() -> Option<NonZeroU64>,
@@ -170,6 +171,11 @@ impl TensorRef<'_> {
     /// A number that no other live tensor has.
     pub fn identity(self) -> usize {
         self.0.addr()
+    }
+
+    /// Whether autograd follows the tensor. Returns false if no shim is installed.
+    pub fn requires_grad(self) -> bool {
+        SHIM.get().is_some_and(|shim| (shim.requires_grad)(self))
     }
 
     /// The blocks that hold the tensor's data. A sparse tensor has several.

@@ -33,7 +33,7 @@ pub use graph_pools::GraphPool;
 pub use listener::{install, resume_in_child};
 pub use model_data::{ForeignBlock, is_foreign, mark, mark_named, unmark};
 pub use quiet::Recomputation;
-pub use replaced::{take_replaced, watch_for_replacement};
+pub use replaced::{has_replaced, take_replaced, watch_for_replacement};
 pub use state::{FirstUpdate, KeptBlocks};
 pub use step::Step;
 pub use tapes::Call;

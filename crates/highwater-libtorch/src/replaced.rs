@@ -41,6 +41,11 @@ pub fn take_replaced() -> BTreeSet<usize> {
     REPLACED.with(|owners| std::mem::take(&mut *lock(owners)))
 }
 
+/// Whether [`take_replaced`] has an owner to return.
+pub fn has_replaced() -> bool {
+    REPLACED.with(|owners| !lock(owners).is_empty())
+}
+
 pub(crate) fn note_free(device: Device, address: u64) {
     let (flags, bit) = flag_of(address);
     if flags.load(Relaxed) & bit != 0

@@ -1,4 +1,5 @@
-//! Takes over the calls of PyTorch's `Module._call_impl`, through Python's vectorcall protocol.
+//! Takes over the calls of PyTorch's `Module._call_impl`, and of the wrappers around the backward pass
+//! and the update, through Python's vectorcall protocol.
 //!
 //! A wrapper in Python costs several microseconds for each module. This way the function also stays
 //! the same object, so torch.compile sees nothing of Highwater.
@@ -9,12 +10,16 @@
 #![allow(unsafe_code)]
 
 use crate::modules::{self, Route};
-use crate::regions::leave_region;
+use crate::objects::field;
+use crate::regions::{leave_newer, leave_region};
+use crate::routine::{self, Act};
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi::{self, PyObject};
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyTuple};
 use std::ffi::c_char;
-use std::panic::{UnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
@@ -24,6 +29,12 @@ type Vectorcall = unsafe extern "C-unwind" fn(Object, *const Object, usize, Obje
 // Each of these can run Python. PyO3 declares them as functions that never unwind.
 unsafe extern "C-unwind" {
     pub fn PyObject_CallFunction(function: Object, format: *const c_char, ...) -> Object;
+    fn PyObject_Vectorcall(
+        function: Object,
+        all: *const Object,
+        count: usize,
+        names: Object,
+    ) -> Object;
     fn PyErr_NormalizeException(kind: *mut Object, error: *mut Object, trace: *mut Object);
     fn PyErr_Restore(kind: Object, error: Object, trace: Object);
     pub fn Py_DecRef(object: Object);
@@ -44,29 +55,52 @@ struct Hooks {
     plain: Py<PyAny>,
     outside: Py<PyAny>,
     failed: Py<PyAny>,
+    finish: Py<PyAny>,
 }
 
 static HOOKS: OnceLock<Hooks> = OnceLock::new();
 
 #[pyfunction]
-#[pyo3(signature = (function, *, plain, outside, failed))]
+#[pyo3(signature = (function, *, plain, outside, failed, finish))]
 pub fn hook_calls(
     function: Bound<'_, PyAny>,
-    plain: Py<PyAny>,
-    outside: Py<PyAny>,
+    plain: Bound<'_, PyAny>,
+    outside: Bound<'_, PyAny>,
     failed: Py<PyAny>,
+    finish: Py<PyAny>,
 ) -> PyResult<()> {
-    let py = function.py();
-    let kind = py.import("types")?.getattr("FunctionType")?;
-    let functions = [&function, plain.bind(py), outside.bind(py)];
-    if !functions.iter().all(|each| each.get_type().is(&kind)) {
-        return Err(PyTypeError::new_err("expected Python functions"));
-    }
+    expect_function(&plain).and(expect_function(&outside))?;
     HOOKS.get_or_init(|| Hooks {
-        plain,
-        outside,
+        plain: plain.unbind(),
+        outside: outside.unbind(),
         failed,
+        finish,
     });
+    hook(&function, call_module)
+}
+
+#[pyfunction]
+pub fn hook_backward(wrapper: Bound<'_, PyAny>) -> PyResult<()> {
+    hook(&wrapper, call_wrapper::<false>)
+}
+
+#[pyfunction]
+pub fn hook_update(wrapper: Bound<'_, PyAny>) -> PyResult<()> {
+    hook(&wrapper, call_wrapper::<true>)
+}
+
+fn expect_function(object: &Bound<'_, PyAny>) -> PyResult<()> {
+    let kind = object.py().import("types")?.getattr("FunctionType")?;
+    let error = || PyTypeError::new_err("expected a Python function");
+    object.get_type().is(&kind).then_some(()).ok_or_else(error)
+}
+
+/// Does nothing before `hook_calls`, which Python leaves out where these layouts are untested.
+fn hook(function: &Bound<'_, PyAny>, call: Vectorcall) -> PyResult<()> {
+    if HOOKS.get().is_none() {
+        return Ok(());
+    }
+    expect_function(function)?;
     // SAFETY: it is a Python function, and this thread has the GIL.
     unsafe { *vectorcall_of(function.as_ptr()) = call };
     // This resets the function's version, without which Python 3.13 would inline a direct call.
@@ -75,8 +109,8 @@ pub fn hook_calls(
 
 /// Catches a panic in a frame of its own, which has returned before Python runs again.
 #[inline(never)]
-fn shielded<T>(work: impl FnOnce() -> T + UnwindSafe) -> Option<T> {
-    catch_unwind(work).ok()
+fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()
 }
 
 /// The field that Python calls a function through.
@@ -92,49 +126,181 @@ unsafe fn vectorcall_of(function: Object) -> *mut Vectorcall {
     }
 }
 
+/// The arguments of a running vectorcall, on the thread that has the GIL.
+#[derive(Clone, Copy)]
+struct Arguments {
+    values: *const Object,
+    /// Its highest bit is a flag.
+    count: usize,
+    /// A tuple with the names of the values after the positional ones, or null.
+    names: Object,
+}
+
+impl Arguments {
+    fn positional(&self) -> usize {
+        self.count << 1 >> 1
+    }
+
+    fn borrow(&self, object: Object) -> Option<Borrowed<'_, '_, PyAny>> {
+        // SAFETY: this thread has the GIL, and the callers pass objects that outlive the call.
+        unsafe { Borrowed::from_ptr_or_opt(Python::assume_attached(), object) }
+    }
+
+    fn names(&self) -> Option<Borrowed<'_, '_, PyTuple>> {
+        self.borrow(self.names)?.cast().ok()
+    }
+
+    /// The named arguments follow the positional ones.
+    fn get(&self, index: usize) -> Option<Borrowed<'_, '_, PyAny>> {
+        let is_there = index < self.positional() + self.names().map_or(0, |names| names.len());
+        // SAFETY: Python passes a value for each position and each name.
+        self.borrow(is_there.then(|| unsafe { *self.values.add(index) })?)
+    }
+
+    /// Whether they are those of `_engine_run_backward` for a plain `loss.backward()`.
+    fn is_plain_backward(&self) -> Option<bool> {
+        let flag = |index| Some(self.get(index)?.cast::<PyBool>().ok()?.is_true());
+        let names = self.names().filter(|_| self.positional() > 3)?;
+        let wanted = intern!(names.py(), "accumulate_grad");
+        let place = names.iter_borrowed().position(|name| name.is(wanted))?;
+        // These two are `retain_graph` and `create_graph`.
+        Some(!flag(2)? && !flag(3)? && flag(self.positional() + place)?)
+    }
+
+    /// Runs a Python function's own code, whatever hook the function has.
+    unsafe fn run(self, hooks: &Hooks, body: Object) -> Object {
+        // SAFETY: `plain` has no hook, so its field holds Python's own way to run a function.
+        unsafe { (*vectorcall_of(hooks.plain.as_ptr()))(body, self.values, self.count, self.names) }
+    }
+}
+
 /// # Safety
 ///
-/// The rules are those of any vectorcall function. The highest bit of `count` is a flag.
-unsafe extern "C-unwind" fn call(
+/// The rules are those of any vectorcall function.
+unsafe extern "C-unwind" fn call_module(
     _: Object,
-    arguments: *const Object,
+    values: *const Object,
     count: usize,
-    keywords: Object,
+    names: Object,
 ) -> Object {
+    let arguments = Arguments {
+        values,
+        count,
+        names,
+    };
     // SAFETY: Python passes valid arguments, with the GIL held. `hook_calls` has set the hooks and
     // checked their types before it installed this function.
     unsafe {
         let hooks = HOOKS.get().unwrap_unchecked();
-        let run = |function: &Py<PyAny>| {
-            let function = function.as_ptr();
-            (*vectorcall_of(function))(function, arguments, count, keywords)
-        };
-        let has_module = count << 1 > 0;
-        let route = has_module.then(|| shielded(|| modules::begin_call((*arguments).addr())));
+        let has_module = arguments.positional() > 0;
+        let route = has_module.then(|| shielded(|| modules::begin_call((*values).addr())));
         let token = match route.flatten() {
-            None | Some(Route::Plain) => return run(&hooks.plain),
-            Some(Route::Outside) => return run(&hooks.outside),
+            None | Some(Route::Plain) => return arguments.run(hooks, hooks.plain.as_ptr()),
+            Some(Route::Outside) => return call_outermost(hooks, arguments),
             Some(Route::Entered(token)) => token,
         };
-        let output = run(&hooks.plain);
+        let output = arguments.run(hooks, hooks.plain.as_ptr());
         if output.is_null() {
-            report_error(hooks, token);
+            report_error(hooks, token - 1);
         }
         shielded(|| leave_region(token, None));
         output
     }
 }
 
+#[inline(never)]
+unsafe fn call_outermost(hooks: &Hooks, arguments: Arguments) -> Object {
+    let begin = || routine::begin_call(&*arguments.get(0)?, &*arguments.get(1)?);
+    // SAFETY: the arguments are those of the running call, and the hooks are Python functions.
+    unsafe {
+        match shielded(begin).flatten() {
+            Some(act) => run_act(hooks, act, hooks.plain.as_ptr(), arguments),
+            None => arguments.run(hooks, hooks.outside.as_ptr()),
+        }
+    }
+}
+
+/// Goes straight to the wrapped function if the routine takes the call.
+///
+/// # Safety
+///
+/// The rules are those of any vectorcall function.
+unsafe extern "C-unwind" fn call_wrapper<const IS_UPDATE: bool>(
+    wrapper: Object,
+    values: *const Object,
+    count: usize,
+    names: Object,
+) -> Object {
+    let arguments = Arguments {
+        values,
+        count,
+        names,
+    };
+    let begin = || {
+        let wrapper = arguments.borrow(wrapper)?;
+        // The wrapper's closure keeps this function alive.
+        let wrapped = field(&wrapper, intern!(wrapper.py(), "__wrapped__"))?.as_ptr();
+        let act = if IS_UPDATE {
+            let mut rest = (1..).map_while(|index| arguments.get(index));
+            let is_plain = arguments.positional() > 0 && rest.all(|value| value.is_none());
+            routine::begin_update(&*arguments.get(0).filter(|_| is_plain)?)
+        } else {
+            arguments
+                .is_plain_backward()?
+                .then(routine::begin_backward)?
+        };
+        act.zip(Some(wrapped))
+    };
+    // SAFETY: as in `call_module`. `hook` has checked that the wrapper is a Python function.
+    unsafe {
+        let hooks = HOOKS.get().unwrap_unchecked();
+        match shielded(begin).flatten() {
+            Some((act, wrapped)) => run_act(hooks, act, wrapped, arguments),
+            None => arguments.run(hooks, wrapper),
+        }
+    }
+}
+
+/// Runs a call that the routine has begun, and ends it. It has a positional argument.
+unsafe fn run_act(hooks: &Hooks, act: Act, function: Object, arguments: Arguments) -> Object {
+    // SAFETY: the arguments are those of the running call. The output is owned here, and is either
+    // returned or released.
+    unsafe {
+        let Arguments {
+            values,
+            count,
+            names,
+        } = arguments;
+        let mut output = PyObject_Vectorcall(function, values, count, names);
+        if output.is_null() {
+            report_error(hooks, act.since);
+        } else if shielded(|| routine::end(act)) == Some(true) {
+            return output;
+        } else {
+            let answer =
+                PyObject_CallFunction(hooks.finish.as_ptr(), c"KO".as_ptr(), act.since, *values);
+            Py_DecRef(answer);
+            if answer.is_null() {
+                Py_DecRef(std::mem::take(&mut output));
+            }
+        }
+        shielded(|| leave_newer(act.since, None));
+        output
+    }
+}
+
 /// Tells Python of the error that is set. It stays set, unless another interrupts the telling.
 #[cold]
-unsafe fn report_error(hooks: &Hooks, token: u64) {
+unsafe fn report_error(hooks: &Hooks, since: u64) {
     let [mut kind, mut error, mut trace] = [null_mut(); 3];
     // SAFETY: the three references are owned here, and are either given back or released.
     unsafe {
         ffi::PyErr_Fetch(&mut kind, &mut error, &mut trace);
         PyErr_NormalizeException(&mut kind, &mut error, &mut trace);
-        let (failed, before) = (hooks.failed.as_ptr(), token - 1);
-        let answer = PyObject_CallFunction(failed, c"KO".as_ptr(), before, error);
+        if !trace.is_null() {
+            ffi::PyException_SetTraceback(error, trace);
+        }
+        let answer = PyObject_CallFunction(hooks.failed.as_ptr(), c"KO".as_ptr(), since, error);
         Py_DecRef(answer);
         if answer.is_null() {
             return [kind, error, trace]

@@ -3,13 +3,16 @@
 mod calls;
 mod chunks;
 mod holders;
+mod kv_caches;
 mod libraries;
 mod model_data;
 mod modules;
 mod nccl;
+mod objects;
 mod passes;
 mod places;
 mod regions;
+mod routine;
 mod setters;
 #[cfg(feature = "otlp")]
 mod spans;
@@ -158,11 +161,13 @@ mod _native {
         note_first_work, sample_whole_gpu, set_rank, start, status, tag, warn, with_snapshot,
     };
     #[pymodule_export]
-    use crate::calls::hook_calls;
+    use crate::calls::{hook_backward, hook_calls, hook_update};
     #[pymodule_export]
     use crate::chunks::Chunk;
     #[pymodule_export]
     use crate::holders::{report_holder, suspect_memory, update_holder};
+    #[pymodule_export]
+    use crate::kv_caches::{name_all_layers, name_updated_layer};
     #[pymodule_export]
     use crate::libraries::{load_frame_reader, load_shim};
     #[pymodule_export]
@@ -175,15 +180,18 @@ mod _native {
     #[pymodule_export]
     use crate::nccl::NcclStart;
     #[pymodule_export]
+    use crate::objects::learn_tensor_layout;
+    #[pymodule_export]
     use crate::passes::{begin_pass, note_input, update_facts, user_line};
     #[pymodule_export]
     use crate::places::{is_users, name_cell, name_class, set_folders, set_launched, source_text};
     #[pymodule_export]
     use crate::regions::{
-        allow_repeats, enter_marker, enter_phase, enter_scope, enter_step, enter_update,
-        has_kept_blocks, is_in_module, is_open, last_token, leave, leave_since, note_activity,
-        take_unseen_calls,
+        enter_marker, enter_phase, enter_scope, enter_step, enter_update, has_kept_blocks,
+        is_in_module, is_open, last_token, leave, leave_since, note_activity,
     };
+    #[pymodule_export]
+    use crate::routine::{Routine, halt_routines};
     #[pymodule_export]
     use crate::setters::hook_setter;
 

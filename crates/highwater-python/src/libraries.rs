@@ -1,13 +1,11 @@
-//! The two libraries that the package compiles at first use, and the pointers that they get.
+//! The two libraries that the package compiles at first use.
 #![allow(unsafe_code)]
 
 use crate::places::{self, Author};
-use highwater_libtorch::{Shim, TensorRef};
+use highwater_libtorch::Shim;
 use libloading::Library;
-use pyo3::exceptions::{PyOSError, PyTypeError};
+use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::PyType;
 use std::ffi::{CStr, c_int};
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -83,23 +81,4 @@ fn user_place(with_function: bool) -> Option<String> {
     };
     let function = text(if with_function { &place.function } else { &[] });
     Some(places::place(&text(&place.file), place.line, &function))
-}
-
-pub fn borrow_tensor<'a>(tensor: &'a Bound<'_, PyAny>) -> PyResult<TensorRef<'a>> {
-    static BASE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    let base = BASE.import(tensor.py(), "torch._C", "TensorBase")?;
-    if !tensor.get_type().is_subclass(base)? {
-        return Err(PyTypeError::new_err("expected a tensor"));
-    }
-    // The base class's getter is asked, since a subclass could answer with any number.
-    static GETTER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let find = || {
-        base.getattr("_cdata")?
-            .getattr("__get__")
-            .map(Bound::unbind)
-    };
-    let getter = GETTER.get_or_try_init(tensor.py(), find)?.bind(tensor.py());
-    let address: usize = getter.call1((tensor,))?.extract()?;
-    // SAFETY: this is the address of the `TensorImpl`, which the borrowed object keeps alive.
-    Ok(unsafe { TensorRef::of_implementation(std::ptr::with_exposed_provenance(address)) })
 }

@@ -1,6 +1,6 @@
 //! The calls by which Python says which tensors are model data.
 
-use crate::libraries::borrow_tensor;
+use crate::objects::borrow_tensor;
 use crate::text::Text;
 use highwater::{DeviceId, Kind, adapter};
 use highwater_libtorch as libtorch;

@@ -1,13 +1,13 @@
 //! The modules that have names, and the scopes of their calls. A module's key is its Python `id`.
 
-use crate::regions::{Caller, caller, keep_again, keep_call, open_scope, take_repeat};
+use crate::regions::{Caller, caller, keep_again, keep_call, open_scope};
 use crate::text::Text;
 use foldhash::fast::FixedState;
 use highwater::adapter::enter_child;
 use highwater::{Guard, Phase, ScopeId};
+use highwater_runtime::{ShortGuard, ShortLock};
 use pyo3::prelude::*;
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 struct Layer {
     name: Box<str>,
@@ -21,9 +21,14 @@ struct Layer {
 type Layers = HashMap<usize, Layer, FixedState>;
 
 /// No Python runs under this lock, so a fork, which needs the GIL, never finds it taken.
-fn layers() -> MutexGuard<'static, Layers> {
-    static LAYERS: Mutex<Layers> = Mutex::new(HashMap::with_hasher(FixedState::with_seed(0)));
-    LAYERS.lock().unwrap_or_else(PoisonError::into_inner)
+fn layers() -> ShortGuard<'static, Layers> {
+    static LAYERS: ShortLock<Layers> =
+        ShortLock::new(HashMap::with_hasher(FixedState::with_seed(0)));
+    LAYERS.lock()
+}
+
+pub fn is_named(key: usize) -> bool {
+    layers().contains_key(&key)
 }
 
 /// Gives a module its name, until this is dropped. No Python runs then, so nothing can interrupt it.
@@ -58,7 +63,7 @@ impl Drop for ModuleName {
 pub enum Route {
     /// It is no scope.
     Plain,
-    /// No measured module has made it, so Python decides what it means for the loop.
+    /// No measured module has made it, so it may mean something for the loop.
     Outside,
     /// It is a scope, which this token leaves.
     Entered(u64),
@@ -66,8 +71,7 @@ pub enum Route {
 
 pub fn begin_call(key: usize) -> Route {
     let Some(caller) = caller() else {
-        let token = take_repeat(key).then(|| enter(key, Caller::default()));
-        return token.flatten().map_or(Route::Outside, Route::Entered);
+        return Route::Outside;
     };
     let token = match caller {
         Caller { is_again: true, .. } => enter_again(key),
@@ -88,12 +92,12 @@ fn enter(key: usize, caller: Caller) -> Option<u64> {
     let mut layer = layers.get_mut(&key)?;
     highwater::imply_phase(Phase::Forward);
     let known = layer.scope.filter(|_| layer.caller == caller.key);
-    let mut guard = known.and_then(enter_child);
+    let mut guard = known.and_then(enter_child).map(|guard| (guard, known));
     if guard.is_none() {
         let outer = layers.get(&caller.key).map_or("", |outer| &outer.name);
         guard = open_layer(&layers.get(&key)?.name, outer);
         layer = layers.get_mut(&key)?;
-        if let Some(scope) = guard.as_ref().and_then(Guard::scope_id) {
+        if let Some((_, Some(scope))) = guard {
             (layer.scope, layer.caller) = (Some(scope), caller.key);
         }
     }
@@ -106,7 +110,7 @@ fn enter(key: usize, caller: Caller) -> Option<u64> {
 }
 
 /// The core joins a scope's name to that of the open one, so the caller's part is left out.
-fn open_layer(name: &str, caller: &str) -> Option<Guard> {
+fn open_layer(name: &str, caller: &str) -> Option<(Guard, Option<ScopeId>)> {
     if name.is_empty() || name == caller {
         return None;
     }
@@ -118,9 +122,13 @@ fn open_layer(name: &str, caller: &str) -> Option<Guard> {
 
 #[pyfunction]
 pub fn enter_module(key: usize, kind: Text) {
+    enter_outermost(key, &kind);
+}
+
+pub fn enter_outermost(key: usize, kind: &str) {
     let outside = Caller::default();
     if enter(key, outside).is_none() {
-        keep_call(open_layer(&kind, ""), Some(outside));
+        keep_call(open_layer(kind, ""), Some(outside));
     }
 }
 

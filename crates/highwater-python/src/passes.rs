@@ -1,6 +1,7 @@
 //! The calls by which Python tells of a model's inputs, and of what the loop does.
 
-use crate::libraries::{self, borrow_tensor};
+use crate::libraries;
+use crate::objects::borrow_tensor;
 use crate::text::Text;
 use highwater::adapter::{self, facts::Facts};
 use highwater_libtorch::flow;

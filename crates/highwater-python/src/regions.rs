@@ -4,14 +4,10 @@ use crate::libraries::user_line;
 use crate::text::Text;
 use highwater::adapter::enter_scope_at;
 use highwater::{Guard, Phase, ScopeId};
-use highwater_libtorch::{
-    Backward, Call, KeptBlocks, Recomputation, Step, find_gpus, is_grad_enabled,
-};
+use highwater_libtorch::{Backward, Call, KeptBlocks, Recomputation, Step, find_gpus};
 use pyo3::prelude::*;
 use std::cell::RefCell;
 use std::fmt;
-
-const MAX_REPEATED_MODULES: usize = 32;
 
 /// What is open beside a region's guard. It ends before the guard does.
 #[expect(dead_code, reason = "the fields are held until they are dropped")]
@@ -50,28 +46,6 @@ struct Regions {
     open: Vec<Region>,
     last_token: u64,
     caller: Option<Caller>,
-    repeats: Repeats,
-}
-
-/// The outermost modules whose further calls mean nothing for the loop, until the next step or phase
-/// begins or ends.
-#[derive(Default)]
-struct Repeats {
-    modules: Vec<usize>,
-    /// Their calls that Python hasn't heard of, and how many there may be.
-    unseen: u64,
-    allowed: u64,
-}
-
-impl Repeats {
-    /// Takes in a region that begins or ends.
-    fn pass(&mut self, companion: &Companion) {
-        use Companion::{Call, Module, Recomputation};
-        if !matches!(companion, Call(_) | Module | Recomputation(_)) {
-            self.modules.clear();
-            self.unseen = 0;
-        }
-    }
 }
 
 thread_local! {
@@ -82,39 +56,15 @@ pub fn caller() -> Option<Caller> {
     REGIONS.with_borrow(|regions| regions.caller)
 }
 
-/// Counts a call of an outermost module, if Python needn't see it.
-pub fn take_repeat(key: usize) -> bool {
-    REGIONS.with_borrow_mut(|Regions { repeats, .. }| {
-        let is_repeat =
-            repeats.unseen < repeats.allowed && repeats.modules.contains(&key) && is_grad_enabled();
-        repeats.unseen += u64::from(is_repeat);
-        is_repeat
-    })
-}
-
-#[pyfunction]
-pub fn allow_repeats(key: usize, calls: u64) {
-    REGIONS.with_borrow_mut(|Regions { repeats, .. }| {
-        repeats.allowed = calls;
-        if repeats.modules.len() < MAX_REPEATED_MODULES && !repeats.modules.contains(&key) {
-            repeats.modules.push(key);
-        }
-    });
-}
-
-#[pyfunction]
-pub fn take_unseen_calls() -> u64 {
-    REGIONS.with_borrow_mut(|Regions { repeats, .. }| {
-        repeats.allowed = 0;
-        std::mem::take(&mut repeats.unseen)
-    })
+/// Whether one of PyTorch's calls has a region open on this thread.
+pub fn is_in_call() -> bool {
+    REGIONS.with_borrow(|regions| regions.open.iter().any(|open| !open.may_outlast))
 }
 
 /// With a `caller`, that is the thread's caller until the region ends.
 fn keep(companion: Companion, guard: Option<Guard>, caller: Option<Option<Caller>>) -> u64 {
     REGIONS.with_borrow_mut(|regions| {
         regions.last_token += 1;
-        regions.repeats.pass(&companion);
         regions.open.push(Region {
             token: regions.last_token,
             companion,
@@ -137,9 +87,11 @@ fn lasting(token: u64) -> u64 {
 }
 
 /// Keeps a scope open for both passes. `module` is the caller of the modules that run inside it.
-pub fn keep_call(guard: Option<Guard>, module: Option<Caller>) -> u64 {
-    let call = guard.as_ref().map(Call::of);
-    let companion = call.map_or(Companion::Module, Companion::Call);
+pub fn keep_call(scope: Option<(Guard, Option<ScopeId>)>, module: Option<Caller>) -> u64 {
+    let (guard, scope) = scope.unzip();
+    let companion = scope
+        .map(Call::of_scope)
+        .map_or(Companion::Module, Companion::Call);
     keep(companion, guard, module.map(Some))
 }
 
@@ -154,7 +106,7 @@ pub fn keep_again(scope: ScopeId, module: Caller) -> Option<u64> {
     }
     // A thread that hasn't joined the backward pass has no phase to count the scope in.
     (highwater::current_phase() == Some(Phase::Backward))
-        .then(|| keep_call(Some(scope.enter()), Some(module)))
+        .then(|| keep_call(Some((scope.enter(), Some(scope))), Some(module)))
 }
 
 /// The core formats this only when it first sees a scope.
@@ -166,9 +118,11 @@ impl fmt::Display for UserLine {
     }
 }
 
-pub fn open_scope(name: &str) -> Guard {
+pub fn open_scope(name: &str) -> (Guard, Option<ScopeId>) {
     highwater::imply_phase(Phase::Forward);
-    enter_scope_at(name, &UserLine)
+    let guard = enter_scope_at(name, &UserLine);
+    let scope = guard.scope_id();
+    (guard, scope)
 }
 
 #[pyfunction]
@@ -180,13 +134,16 @@ pub fn enter_step() -> u64 {
 
 #[pyfunction]
 pub fn enter_phase(name: &str) -> u64 {
-    find_gpus();
-    let phase = match name {
+    open_phase(match name {
         "backward" => Phase::Backward,
         "optimizer" => Phase::Optimizer,
         "eval" => Phase::Eval,
         _ => Phase::Other,
-    };
+    })
+}
+
+pub fn open_phase(phase: Phase) -> u64 {
+    find_gpus();
     let guard = Some(highwater::enter_phase(phase));
     match phase {
         // A module may take a gradient, and what that pass runs again isn't the module's call.
@@ -243,7 +200,6 @@ pub fn leave_region(token: u64, error: Option<&str>) {
         let place = regions.open.iter().rposition(|open| open.token == token)?;
         let region = regions.open.remove(place);
         regions.caller = region.outer_caller.unwrap_or(regions.caller);
-        regions.repeats.pass(&region.companion);
         Some(region)
     });
     let Some(region) = region else {
@@ -266,6 +222,10 @@ pub fn last_token() -> u64 {
 #[pyfunction]
 #[pyo3(signature = (token, error = None))]
 pub fn leave_since(token: u64, error: Option<Text>) {
+    leave_newer(token, error.as_deref());
+}
+
+pub fn leave_newer(token: u64, error: Option<&str>) {
     let innermost = |regions: &Regions| {
         let newer = regions
             .open
@@ -278,6 +238,6 @@ pub fn leave_since(token: u64, error: Option<Text>) {
             .next()
     };
     while let Some(token) = REGIONS.with_borrow(innermost) {
-        leave_region(token, error.as_deref());
+        leave_region(token, error);
     }
 }

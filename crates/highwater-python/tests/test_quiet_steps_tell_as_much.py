@@ -12,7 +12,7 @@ SPIKES = ["spike_forward", "spike_backward"]
 REFUSALS = ["refusal_forward", "refusal_backward"]
 KILLS = ["kill_forward", "kill_backward"]
 COMPARED = [*SPIKES, *REFUSALS, "branches", "hook", "checkpoints"]
-LATE_STEP = 8
+LATE_STEP = 20
 
 
 @pytest.fixture(scope="module")

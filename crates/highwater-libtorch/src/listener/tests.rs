@@ -40,6 +40,7 @@ static FAKE: Shim = Shim {
     next_number: returning!(() -> u64, NEXT_NUMBER.load(Relaxed)),
     this_thread: returning!(() -> u64, FORWARD_THREAD),
     is_grad_enabled: returning!(() -> bool, true),
+    requires_grad: returning!((TensorRef<'_>) -> bool, false),
     follow_passes: returning!((bool, bool) -> (), ()),
     hook_gradient: returning!((TensorRef<'_>) -> (), ()),
     add_witness: returning!(() -> Option<NonZeroU64>, NonZeroU64::new(NEXT_NUMBER.load(Relaxed))),

@@ -1,6 +1,6 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from torch import Tensor
 
@@ -96,12 +96,48 @@ def hook_calls(
     plain: Callable[..., Any],
     outside: Callable[..., Any],
     failed: Callable[[int, BaseException], None],
+    finish: Callable[[int, object], None],
 ) -> None:
     """Makes a call of `function` a scope, if a module that `enter_module` has entered is running.
 
-    `plain` is a copy of the function, and does its work. `outside` gets all other calls. `failed`
-    gets a token for `leave_since` and a scope's error.
+    `plain` is a copy of the function, and does its work. `outside` gets all other calls that no
+    routine takes. `failed` gets a token for `leave_since`, and the error of a call that native code
+    has begun. `finish` gets such a token and the module or optimizer, if a routine can't end its step.
     """
+
+# A routine may skip such a wrapper, and call its `__wrapped__`.
+def hook_backward(wrapper: Callable[..., Any]) -> None: ...
+def hook_update(wrapper: Callable[..., Any]) -> None: ...
+
+# The steps that have ended, the open step's calls of models and its backward passes, and the calls
+# with gradients since the last backward pass.
+_Counts: TypeAlias = Sequence[int]
+
+class Routine:
+    """Repeats Python's decisions on the thread that makes it."""
+
+    def know(self, module: object, class_name: str, is_in_step: bool) -> None:
+        """Notes an outermost call. One that has begun a step replaces all before it."""
+
+    def start(
+        self, step: int | None, now: _Counts, most: _Counts, seconds: float, optimizer: object
+    ) -> None:
+        """It begins steps for so many seconds. With no optimizer, each of those is one call."""
+
+    def stop(self) -> tuple[int | None, _Counts, int] | None:
+        """The open step's token, the counts, and how many calls of models it has taken."""
+
+    def is_in_step(self) -> bool: ...
+
+def halt_routines() -> None:
+    """Makes the running routines of all threads leave their next call to Python."""
+
+def learn_tensor_layout(tensor: Tensor, address: int) -> None:
+    """No function takes a tensor before this. `address` is the tensor's `_cdata`."""
+
+# These get the arguments of a `Cache`'s `update` and `reorder_cache`.
+def name_updated_layer(args: tuple[Any, ...], options: dict[str, Any]) -> None: ...
+def name_all_layers(args: tuple[Any, ...], options: dict[str, Any]) -> None: ...
 
 # Each of these returns a token for `leave`, which must be called on the same thread.
 def enter_step() -> int: ...
@@ -123,15 +159,6 @@ def note_activity(scope: str) -> None:
 # `leave_since` ends the scopes of these three. A module's key is its `id`.
 def enter_module(key: int, kind: str) -> None:
     """Enters an outermost module. If it has no name, its scope is named `kind`."""
-
-def allow_repeats(key: int, calls: int) -> None:
-    """Keeps a module's calls with gradients from `outside`, until a step or a phase begins or ends.
-
-    All such modules together get so many `calls`.
-    """
-
-def take_unseen_calls() -> int:
-    """How many calls `allow_repeats` has hidden in this phase, since this was last asked."""
 
 def enter_inner_module(key: int) -> None:
     """Enters a module that another has called."""

@@ -15,7 +15,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 DEVICE = os.environ["DEVICE"]
-STEPS, LATE_STEP = 12, 8
+# A routine runs the late step, so none of Highwater's Python does.
+STEPS, LATE_STEP = 24, 20
 
 
 def surprise(phase):

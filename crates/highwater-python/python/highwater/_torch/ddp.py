@@ -110,6 +110,10 @@ def before_forward(wrapper: object, *_arguments: object) -> None:
         buckets.are_awaited |= fields_of(wrapper)["require_backward_grad_sync"]
 
 
+def has_buckets() -> bool:
+    return len(_buckets) > 0
+
+
 def begin_backward() -> None:
     for buckets in _buckets.values():
         if buckets.are_awaited:

@@ -84,3 +84,4 @@ def install(loops: Loops) -> None:
 
     # Both `backward` and `grad` end here, however the script has imported them.
     torch.autograd._engine_run_backward = measured(torch.autograd._engine_run_backward, begin)
+    _native.hook_backward(torch.autograd._engine_run_backward)

@@ -73,7 +73,7 @@ class Graphs:
     ) -> Pass | None:
         self.calls, self.step = self.calls + 1, step
         surplus = self.calls - self.usual_calls
-        if surplus <= 0 and step > FIRST_STEPS and not is_evaluation and not self.is_in_doubt():
+        if self.calls <= self.unfollowed_calls() and not is_evaluation:
             return None
         if surplus > MOST_FOLLOWED and surplus.bit_count() > 1:
             return None
@@ -83,6 +83,10 @@ class Graphs:
             place = Place(_native.user_line(), step, is_evaluation, is_inference)
             self.places[key] = place
         return None if place.is_used else Pass(place, _get_sequence_nr())
+
+    def unfollowed_calls(self) -> int:
+        """How many calls may come before a backward pass, and be nothing unusual."""
+        return self.usual_calls if self.step > FIRST_STEPS and not self.is_in_doubt() else 0
 
     def is_in_doubt(self) -> bool:
         """Whether an unused call has lately come once. Only a second one makes it a habit."""

@@ -15,6 +15,7 @@ from torch._C import DisableTorchFunction
 from torch.nn import Module
 from torch.optim import Optimizer
 
+from .. import _native
 from .identity_map import IdentityMap
 from .nodes import has_node
 from .tensors import tensors_in
@@ -60,10 +61,12 @@ class Workload:
 
     def note_optimizer(self, optimizer: Optimizer) -> None:
         if self.optimizers.get(id(optimizer)) is None:
+            _native.halt_routines()
             self.unused.put(optimizer, self.optimizers.put(optimizer, True))
 
     def note_use(self, optimizer: Optimizer, is_in_backward: bool) -> None:
         if id(optimizer) not in self.optimizers.entries:
+            _native.halt_routines()
             self.optimizers.put(optimizer, True)
         self.unused.entries.pop(id(optimizer), None)
         self.updates_in_backward += is_in_backward

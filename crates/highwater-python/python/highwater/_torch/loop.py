@@ -1,6 +1,8 @@
 """Decides where a thread's training steps begin and end."""
 
+import sys
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +10,15 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from torch._C import _current_graph_task_id
+from torch.nn import Module
 from torch.optim import Optimizer
 
 from .. import _native
 from .facts import Facts
 from .graphs import Graphs
-from .holders.search import Holders
+from .holders.search import SECONDS, Holders
 from .iterations import Iteration, Workload
+from .models import Model
 from .rank import Rank
 from .shield import failure_text, shielded
 
@@ -48,11 +52,13 @@ class OpenScope:
 class Loops:
     """What the threads' loops share."""
 
-    def __init__(self, holders: Holders) -> None:
+    def __init__(self, holders: Holders, has_routines: bool) -> None:
         self.holders = holders
+        self.has_routines = has_routines
         self.forget()
 
     def forget(self) -> None:
+        _native.halt_routines()
         self.holders.forget()
         self.local = threading.local()
         self.rank = Rank()
@@ -65,15 +71,18 @@ class Loops:
         self.latest: weakref.ref[Loop] | None = None
 
     def current(self) -> "Loop":
-        """This thread's loop."""
+        """This thread's loop, taken back from its routine."""
         loop: Loop | None = getattr(self.local, "loop", None)
         if loop is None:
             loop = self.local.loop = Loop(self)
+        if loop.is_lent:
+            loop.take_back()
         return loop
 
     @contextmanager
     def tagged(self, key: str, value: str) -> Iterator[None]:
         self.tags.append((key, value))
+        _native.halt_routines()
         try:
             yield
         finally:
@@ -105,13 +114,20 @@ class Loop:
         self.passes = 0
         # Whether `model.eval()` means evaluation. Some loops train in that mode.
         self.trusts_eval_mode = True
+        # Native code that repeats this class's decisions, and whether it is doing so.
+        self.routine = _native.Routine()
+        self.is_lent = False
+        # The models whose calls it knows, if the first of those calls has begun the latest step.
+        self.known_models: set[Model] = set()
 
     def is_measured(self) -> bool:
         """False for a thread that may only be a helper in another thread's open step."""
         if self.trains or not self.loops.workload.trains():
             return True
         other = self.loops.latest() if self.loops.latest else None
-        return other is None or other is self or other.step is None or self.step is not None
+        if other is None or other is self or self.step is not None:
+            return True
+        return other.step is None and not other.routine.is_in_step()
 
     def is_settled(self) -> bool:
         """Whether only an update or the user can end the open step, and no model's call."""
@@ -119,6 +135,53 @@ class Loop:
             return False
         has_one_optimizer = len(self.loops.workload.optimizers) == 1
         return self.is_stepped_by_hand or (has_one_optimizer and not self.iteration.is_complete)
+
+    def lend_calls(self, module: Module, model: Model | None, has_begun_step: bool) -> None:
+        """Lets the routine take the open step's further calls like this. A recurrent cell has many."""
+        self.routine.know(module, type(module).__name__, not has_begun_step)
+        if model is not None and (has_begun_step or self.known_models):
+            self.known_models.add(model)
+        if self.graphs.calls < self.graphs.unfollowed_calls() and self.is_settled():
+            self.lend(0, 0, None)
+
+    def lend_steps(self, passes: int, optimizer: Optimizer | None) -> None:
+        """Lets the routine take steps like the one that has just ended, until a search is due."""
+        loops, steps = self.loops, self.loops.holders.due_step - self.loops.holders.steps - 1
+        is_marked = self.is_stepped_by_hand or self.phases or self.scopes or loops.tags
+        is_watched = loops.facts.is_described or self.graphs.has_new_pass
+        if (
+            steps > 0
+            and self.step is None
+            and self.known_models
+            and not is_marked
+            and not is_watched
+        ):
+            self.lend(steps, passes, optimizer)
+
+    def lend(self, steps: int, passes: int, optimizer: Optimizer | None) -> None:
+        holders, self.is_lent = self.loops.holders, self.loops.has_routines
+        if self.is_lent:
+            now = (0, holders.calls, self.passes, self.graphs.calls)
+            most = (steps, holders.due_call - 1, passes, self.graphs.unfollowed_calls())
+            seconds = min(holders.due_at - time.monotonic(), SECONDS)
+            self.routine.start(self.step, now, most, seconds, optimizer)
+
+    def take_back(self) -> None:
+        self.is_lent = False
+        if (progress := self.routine.stop()) is None:
+            return
+        loops, (step, (steps, calls, passes, graphs), all_calls) = self.loops, progress
+        if self.step is None:
+            loops.steps_begun += steps + (step is not None)
+            loops.workload.repeats += steps
+            if step is not None and calls == 0:
+                # The routine has begun this step, and left its first call to Python.
+                loops.workload.calls.clear()
+        self.step, self.passes, self.graphs.calls = step, passes, graphs
+        self.iteration.has_called_model |= graphs + passes > 0 and step is not None
+        loops.holders.steps, loops.holders.calls = loops.holders.steps + steps, calls
+        for model in self.known_models:
+            model.calls_until_search -= all_calls // len(self.known_models)
 
     def open_update(self) -> Update | None:
         update = self.latest_update
@@ -131,6 +194,7 @@ class Loop:
             loops.rank.note_work()
             loops.latest = weakref.ref(self)
             loops.steps_begun += 1
+            self.known_models.clear()
             for key, value in loops.tags:
                 _native.tag(key, value)
             self.leave_scopes()
@@ -139,19 +203,23 @@ class Loop:
             self.enter_scopes_again()
 
     @shielded
-    def end_step(self, error: str | None = None) -> None:
+    def end_step(self, error: str | None = None, cause: BaseException | None = None) -> None:
+        if self.is_lent:
+            self.take_back()
         self.iteration.end()
         if self.step is not None:
-            self.loops.holders.note_step(error is not None)
+            self.loops.holders.note_step(
+                error is not None, sys.exception() if cause is None else cause
+            )
             self.leave_scopes(error)
             step, self.step, self.passes = self.step, None, 0
             _native.leave(step, error)
             self.enter_scopes_again()
 
-    def end_own_step(self, error: str | None = None) -> None:
+    def end_own_step(self, error: str | None = None, cause: BaseException | None = None) -> None:
         """Ends the step, unless the user marks the steps."""
         if not self.is_stepped_by_hand and not self.phases:
-            self.end_step(error)
+            self.end_step(error, cause)
 
     def mark_step(self) -> None:
         """`highwater.step()`. Only the next call tells whether it stands between two steps or in

@@ -12,6 +12,7 @@ import torch
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn import Module
 from torch.nn.modules.module import register_module_module_registration_hook
+from torch.optim import Optimizer
 
 from .. import _native
 from .graphs import Pass
@@ -52,6 +53,10 @@ class OutermostCall(Call):
                 update.resume()
         elif error is not None or self.ends_step:
             self.loop.end_own_step(error)
+            workload = self.loop.loops.workload
+            is_inference = not workload.trains() and not torch.is_grad_enabled()
+            if error is None and is_inference and len(workload.calls) == 1:
+                self.loop.lend_steps(0, None)
 
 
 class Modules:
@@ -74,10 +79,12 @@ class Modules:
             return None
         if update := loop.open_update():
             update.pause()
-        is_last, followed = False, None
+        is_last, followed, step_before = False, None, loop.step
         if layer is not None:
             is_last, followed = self.begin_pass(loop, layer, args, options)
             self.loops.holders.note_call()
+        if loop.step is not None and update is None and followed is None and not loop.phases:
+            loop.lend_calls(module, layer.model if layer else None, loop.step != step_before)
         _native.enter_module(id(module), type(module).__name__)
         return OutermostCall(loop, is_last, update is not None, followed)
 
@@ -87,7 +94,17 @@ class Modules:
         text = failure_text(error)
         _native.leave_since(since, text)
         if text is not None and not _native.is_in_module():
-            self.loops.current().end_own_step(text)
+            self.loops.current().end_own_step(text, error)
+
+    @shielded
+    def finish_step(self, since: int, called: object) -> None:
+        """Ends a routine's step, in whose last call something has changed."""
+        loop = self.loops.current()
+        if isinstance(called, Optimizer):
+            self.model_data.mark_optimizer(called)
+        self.model_data.mark_replaced()
+        _native.leave_since(since)
+        loop.end_own_step()
 
     def begin_pass(
         self, loop: Loop, layer: Layer, args: tuple[Any, ...], options: dict[str, Any]
@@ -123,17 +140,8 @@ class Modules:
             self.note_facts(layer, is_described)
         if not torch.is_grad_enabled():
             return is_last, None
-        step, workload, graphs = self.loops.steps_begun, self.loops.workload, loop.graphs
-        if graphs.calls:
-            unseen = _native.take_unseen_calls()
-            graphs.calls += unseen
-            self.loops.holders.calls += unseen
-        followed = graphs.begin_call(step, module, workload, not is_training)
-        # A recurrent cell is called many times in a step, and only unusual calls need come here.
-        usual = graphs.usual_calls - graphs.calls
-        if usual > 0 and followed is None and not is_described and loop.is_settled():
-            _native.allow_repeats(id(module), usual)
-        return is_last, followed
+        step, workload = self.loops.steps_begun, self.loops.workload
+        return is_last, loop.graphs.begin_call(step, module, workload, not is_training)
 
     def note_facts(self, layer: Layer, is_described: bool) -> None:
         facts, step = self.loops.facts, self.loops.steps_begun
@@ -164,7 +172,13 @@ class Modules:
         if is_native and type(function) is types.FunctionType:
             plain = copy_of(function)
             outside = measured(plain, self.begin)
-            _native.hook_calls(function, plain=plain, outside=outside, failed=self.leave_failed)
+            _native.hook_calls(
+                function,
+                plain=plain,
+                outside=outside,
+                failed=self.leave_failed,
+                finish=self.finish_step,
+            )
         else:
             Module._call_impl = self.wrapped(function)
 

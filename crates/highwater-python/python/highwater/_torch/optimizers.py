@@ -9,6 +9,7 @@ from torch._C import DisableTorchFunction
 from torch.optim import Optimizer
 
 from .. import _native
+from . import ddp
 from .loop import Loop, Loops, is_in_backward
 from .model_data import ModelData
 from .shield import Call, measured, shielded
@@ -19,7 +20,12 @@ class Update(Call):
     """One call of `step`. Lightning and LBFGS run the passes inside it, and its phase then pauses."""
 
     def __init__(
-        self, optimizer: Optimizer, model_data: ModelData, loop: Loop, is_phase: bool
+        self,
+        optimizer: Optimizer,
+        model_data: ModelData,
+        loop: Loop,
+        is_phase: bool,
+        has_closure: bool,
     ) -> None:
         # The optimizer, and those that it wraps.
         self.optimizers = {id(optimizer): optimizer}
@@ -32,9 +38,12 @@ class Update(Call):
         self.has_made_tensors = self.is_first
         self.first: _native.FirstUpdate | None = None
         self.token: int | None = None
+        # Whether it has neither a closure nor an inner update.
+        self.is_plain = not has_closure
         self.marker = _native.enter_marker()
 
     def add(self, inner: Optimizer) -> None:
+        self.is_plain = False
         if id(inner) not in self.optimizers:
             self.optimizers[id(inner)] = inner
             if self.token is not None:
@@ -88,7 +97,13 @@ class Update(Call):
         if slips.switched_on is not None:
             slips.check_mode(loops.facts)
         if self.is_phase and (self.loop.iteration.note_update(self.key) or error is not None):
+            passes = self.loop.passes
             self.loop.end_own_step(error)
+            is_usual = self.is_plain and not self.has_made_tensors and error is None
+            needs_python = slips.switched_on is not None or ddp.has_buckets()
+            optimizers = loops.workload.optimizers
+            if is_usual and not needs_python and len(optimizers) == 1:
+                self.loop.lend_steps(passes, optimizers.owner(self.key))
 
 
 class StateLoad(Call):
@@ -139,6 +154,8 @@ def wrap(step: Callable[..., Any], owner: weakref.ref[Optimizer] | None = None) 
     """Wraps a class's `step`, or one that belongs to the optimizer `owner`."""
     wrapper = measured(step, functools.partial(begin_update, owner))
     wrapper.is_measured = True
+    if owner is None:
+        _native.hook_update(wrapper)
     return wrapper
 
 
@@ -183,7 +200,7 @@ class Optimizers:
             # The step's passes may be still to come, or have run while this thread wasn't measured.
             if loop.step is None and (has_closure or loop.passes):
                 loop.begin_step()
-        update = Update(optimizer, self.model_data, loop, is_phase)
+        update = Update(optimizer, self.model_data, loop, is_phase, has_closure)
         loop.latest_update = update
         if not has_closure or loop.passes:
             update.resume()

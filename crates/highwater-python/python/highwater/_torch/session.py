@@ -30,9 +30,10 @@ class Session:
     def __init__(self) -> None:
         is_tested = (sys.implementation.name, *sys.version_info[:2]) in TESTED_PYTHONS
         places.install()
+        tensors.learn_layout()
         has_shim = libraries.load_shim()
         self.model_data = ModelData(has_shim, sees_assignments=bool(is_tested and hook_setters()))
-        self.loops = Loops(Holders(self.model_data))
+        self.loops = Loops(Holders(self.model_data), has_routines=has_shim)
         self.optimizers = Optimizers(self.loops, self.model_data)
         self.tracked = _native.Weights()
         Modules(self.loops, self.model_data).install(is_native=is_tested)
@@ -87,13 +88,15 @@ class Session:
     def catch_up(self) -> None:
         """Looks for what has changed since the last step, as a console's cells may have done."""
         self.model_data.mark_replaced()
+        self.loops.current()
         self.loops.holders.check(None, is_last=True)
 
     def end(self, error: str | None) -> None:
         self.model_data.mark_replaced()
+        loop = self.loops.current()
         self.loops.rank.ask_distributed()
         self.loops.holders.end(_ending.uncaught_error() or sys.exception())
-        self.loops.current().end(error)
+        loop.end(error)
 
     def forget_parent(self) -> None:
         """Starts afresh in a forked child, before it has a tracker."""

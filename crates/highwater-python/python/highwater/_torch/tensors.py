@@ -20,6 +20,13 @@ _foreign_blocks: IdentityMap[_native.ForeignBlock] = IdentityMap()
 _labels: IdentityMap[str] = IdentityMap()
 
 
+@shielded
+def learn_layout() -> None:
+    with DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        tensor = torch.empty(0, device="cpu")
+        _native.learn_tensor_layout(tensor, tensor._cdata)
+
+
 def tensors_in(value: object) -> Iterator[torch.Tensor]:
     """The tensors in a module, or in lists and dicts. Of a DTensor, it is this rank's part."""
     if isinstance(value, torch.Tensor):

@@ -62,14 +62,14 @@ class Holders:
         self.replaced: dict[str, list[tuple[Use, int]]] = {}
         self.is_line_open = self.has_failed = False
 
-    def note_step(self, has_failed: bool) -> None:
+    def note_step(self, has_failed: bool, error: BaseException | None) -> None:
         """Call this just before a step ends."""
         self.steps, self.calls, self.has_failed = self.steps + 1, 0, has_failed
         if has_failed or self.steps >= self.due_step or time.monotonic() >= self.due_at:
             # A failed pass may still be alive when the next step ends.
             self.due_step = self.steps + 1 + (0 if has_failed else self.steps // STEPS_PART)
             self.due_at = time.monotonic() + SECONDS
-            self.check(sys.exception() if has_failed else None)
+            self.check(error if has_failed else None)
 
     def note_call(self) -> None:
         """Call this before a model's call. Memory can pile up in an evaluation, or in a long step."""
@@ -88,6 +88,8 @@ class Holders:
         # A search sees the frames of all threads, so no thread waits for another's.
         if self.searching.acquire(blocking=False):
             try:
+                # Only a backward pass that Python sees can wait for the search.
+                _native.halt_routines()
                 if not is_backward_on_another_thread():
                     self.search_if_due(error, is_last)
             finally:

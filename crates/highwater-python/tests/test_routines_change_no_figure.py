@@ -1,0 +1,52 @@
+"""Native code runs the steps of a settled loop. A run in which Python sees every call is the control."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from conftest import SCRIPTS, own_environment
+
+LOOPS = [
+    *("plain", "inference", "accumulation", "teacher"),
+    *("error", "skipped", "retained", "scope", "tag", "helper"),
+    *("momentum", "group", "replaced", "second_optimizer", "eval_mode", "unused_graph"),
+]
+LATE_STEP = 100
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("routines")
+    command = [sys.executable, shutil.copy(SCRIPTS / "routines.py", folder), *LOOPS]
+    subprocess.run(command, env=own_environment(folder), cwd=folder, check=True, timeout=900)
+    return folder
+
+
+def figures(folder):
+    (file,) = folder.glob("*/status.json")
+    status = json.loads(file.read_text())
+    device = status["devices"][0]
+    moment = ("allocated", "model", "origins", "location", "step", "scopes", "tags")
+    return {
+        "counts": [status[name] for name in ("steps", "failed_steps", "problems")],
+        "worst": {name: device["worst"].get(name) for name in moment},
+        "findings": [(it["kind"], it.get("source")) for it in device.get("findings", [])],
+        "failure": (device["failure"] or {}).get("moment", {}).get("location"),
+    } | {name: device[name] for name in ("model", "last_step", "scopes", "lifetime_phases")}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_the_figures_are_those_of_the_control(folder, name):
+    assert figures(folder / f"{name}-routine") == figures(folder / f"{name}-python")
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_python_sees_few_steps_of_a_settled_loop(folder, name):
+    def seen(way):
+        steps = map(int, (folder / f"{name}-{way}.seen").read_text().split())
+        return {step for step in steps if LATE_STEP // 2 <= step < LATE_STEP}
+
+    assert len(seen("python")) == LATE_STEP // 2
+    assert len(seen("routine")) < LATE_STEP // 4
