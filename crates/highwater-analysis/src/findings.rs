@@ -130,17 +130,13 @@ fn with_plain_source(mut finding: Finding) -> Finding {
 /// Whether `other` only tells of the memory that `cause` accounts for, and would go with its cure.
 fn explains(run: &Run<'_>, cause: &Finding, other: &Finding) -> bool {
     use FindingKind::*;
+    let holders = cause.holder.as_ref().zip(other.holder.as_ref());
+    let has_same_holder = holders.is_some_and(|(own, others)| own.is_same(others));
     let is_larger = cause.bytes >= other.bytes / 2;
     match (cause.kind, other.kind) {
         // A graph also keeps what other phases have made for it, such as its batch.
-        (Leak, Leak) => {
-            cause.holder.is_some() && cause.holder == other.holder && cause.bytes > other.bytes
-        }
-        (Leak, other_kind)
-            if other_kind != Leak && cause.holder.is_some() && cause.holder == other.holder =>
-        {
-            true
-        }
+        (Leak, Leak) => has_same_holder && cause.bytes > other.bytes,
+        (Leak, _) if has_same_holder => true,
         (Leak, OutsideAllocator) => cause.memory == Some(Memory::Outside),
         // That leak has filled the card, so neither the request nor the cache is at fault.
         (Leak, Cache | LargeBlock) if cause.memory == Some(Memory::Outside) => {

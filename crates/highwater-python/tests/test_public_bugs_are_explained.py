@@ -90,6 +90,8 @@ def test_the_first_fault_explains_the_bug(request, show, bug, twin):
     _, summary = show(bug)
     assert faults_of(summary), summary["findings"]
     fault = faults_of(summary)[0]
+    lines_of_holders = [it["holder"]["source"] for it in faults_of(summary) if it["holder"]]
+    assert len(lines_of_holders) == len(set(lines_of_holders)), summary["findings"]
     print(json.dumps(fault, indent=1, ensure_ascii=False))
 
     # The program's name tells its bug, and must not count as Highwater's words.

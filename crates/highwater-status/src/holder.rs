@@ -104,6 +104,16 @@ records! {
     }
 }
 
+impl Holder {
+    /// Whether both are one variable. A search from inside a method finds `self.losses`, and a later
+    /// one `trainer.losses`. The line may be found only later.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|it| Some(it.path.as_ref()?.rsplit('.').next()));
+        let has_same_line = self.source == other.source && (own.is_none() || self.source.is_some());
+        own == others && (has_same_line || own.is_some() && self.path == other.path)
+    }
+}
+
 impl Held {
     /// Whether the holder's model data counts. Any other holder only passes by it.
     pub fn is_of_models(self) -> bool {

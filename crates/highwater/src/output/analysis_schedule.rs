@@ -7,8 +7,8 @@ use crate::accounting::summary::Summary;
 use highwater_status::DeviceStatus;
 use std::time::Duration;
 
-/// The wait between two analyses is half the run's length, up to this.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// The wait between two analyses is the run's length, up to this.
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
 /// Unless something fails, the wait is also this many times as long as an analysis takes.
 const LEAST_WAIT_FACTOR: u32 = 20;
 /// A peak that has risen by this part is news.
@@ -20,7 +20,8 @@ pub(super) struct Outline {
     devices: usize,
     peak: u64,
     activity: u64,
-    has_refusal: bool,
+    pub has_refusal: bool,
+    pub has_untold_fault: bool,
     failed_at: Option<f64>,
 }
 
@@ -34,6 +35,7 @@ impl Outline {
             failed_at: (one.failure().map(|it| it.at).into_iter())
                 .chain(all.failed_at)
                 .reduce(f64::max),
+            ..all
         })
     }
 }
@@ -57,11 +59,17 @@ impl AnalysisSchedule {
         };
         let is_urgent =
             now.has_refusal || (now.failed_at, now.devices) != (last.failed_at, last.devices);
-        let is_news = now.peak > last.peak + last.peak / PEAK_PART
+        let is_news = now.has_untold_fault
+            || now.peak > last.peak + last.peak / PEAK_PART
             || is_idle && now.activity != last.activity;
         let waited = age.saturating_sub(age_then);
-        let is_wanted = is_news || waited >= LONGEST_WAIT.min(age_then / 2);
+        let is_wanted = is_news || waited >= LONGEST_WAIT.min(age_then);
         is_urgent || is_wanted && waited >= cost * LEAST_WAIT_FACTOR
+    }
+
+    /// Whether the last analysis has told of an open refusal.
+    pub fn has_told_refusal(&self) -> bool {
+        self.last.is_some_and(|(outline, ..)| outline.has_refusal)
     }
 
     /// Takes in an analysis that has taken so much processor time.
@@ -98,10 +106,7 @@ mod tests {
 
     #[test]
     fn a_steady_run_is_analysed_ever_more_rarely() {
-        assert_eq!(
-            analysed(10, steady),
-            [0, 1, 2, 3, 5, 8, 12, 18, 27, 37, 47, 57]
-        );
+        assert_eq!(analysed(10, steady), [0, 1, 2, 4, 8, 16, 32, 52]);
         assert_eq!(analysed(1000, steady), [0, 20, 40]);
     }
 
@@ -113,7 +118,7 @@ mod tests {
             failed_at: (second >= 38).then_some(38.),
             ..Outline::default()
         };
-        assert_eq!(analysed(10, eventful)[8..], [27, 30, 34, 38, 48, 58]);
+        assert_eq!(analysed(10, eventful)[5..], [16, 30, 34, 38, 58]);
         assert_eq!(analysed(1000, eventful), [0, 20, 38, 58]);
     }
 }

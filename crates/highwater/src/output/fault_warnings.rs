@@ -19,6 +19,15 @@ struct Faults {
 }
 
 impl FaultWarnings {
+    /// Whether a fault waits for the status that confirms it.
+    pub fn is_waiting(&self) -> bool {
+        let Faults { waiting, told } = &*self.0.lock();
+        let is_told = |(id, fault): &(DeviceId, Finding)| {
+            (told.iter()).any(|(on, other)| on == id && is_same(fault, other))
+        };
+        told.len() < MAX_WARNINGS && !waiting.iter().all(is_told)
+    }
+
     /// Takes in a device of `status`. The last status has no other to wait for.
     pub fn note(&self, status: &Status, device: &DeviceStatus, is_last: bool) {
         let (id, mut warnings) = (device.device, Vec::new());
@@ -48,7 +57,7 @@ impl FaultWarnings {
 fn is_same(a: &Finding, b: &Finding) -> bool {
     a.kind == b.kind
         && match (&a.holder, &b.holder) {
-            (Some(a), Some(b)) => a.path == b.path && (a.path.is_some() || a.source == b.source),
+            (Some(a), Some(b)) => a.is_same(b),
             _ => (a.phase, a.memory) == (b.phase, b.memory),
         }
 }

@@ -15,11 +15,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// How long an ending job waits for each of its files.
+/// How long an ending job waits for each of its files, and a thread that was refused memory for all.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// How long a thread that was refused memory waits for all of them.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
-/// Such waits stop while they add up to more than this, plus a hundredth of the job's time.
+/// The waits after refusals stop while they add up to more than this, plus a hundredth of the job's time.
 const REFUSAL_ALLOWANCE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Outputs {
@@ -134,7 +132,7 @@ impl Outputs {
                 thread.wake();
             }
             for (thread, _) in self.threads() {
-                thread.wait_until_resting(REFUSAL_PATIENCE.saturating_sub(began.elapsed()));
+                thread.wait_until_resting(PATIENCE.saturating_sub(began.elapsed()));
             }
         }
         *waited += began.elapsed();

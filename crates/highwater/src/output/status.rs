@@ -40,12 +40,10 @@ pub(crate) enum Occasion {
     Last,
 }
 
-impl Occasion {
-    /// How long the status may wait for the source lines of new stack traces.
-    fn patience(self) -> Duration {
-        Duration::from_secs(if self == Self::Periodic { 1 } else { 4 })
-    }
-}
+/// How long a periodic status may wait for the source lines of new stack traces, and one that may be
+/// the job's last word.
+const SHORT_PATIENCE: Duration = Duration::from_secs(1);
+const LONG_PATIENCE: Duration = Duration::from_secs(4);
 
 /// What is remembered of one device from one status to the next.
 #[derive(Default)]
@@ -107,9 +105,17 @@ impl StatusTaker {
         let mut samples = books.other_memory.samples.lock().clone();
         (status.resident, status.resident_peak) = (samples.resident, samples.resident_peak);
         let has_host = books.devices.index_of(DeviceId::Cpu).is_some();
-        let lookup = Lookup::new(&self.sources, occasion.patience(), is_last);
-        let (outline, began) = (Outline::of(summaries.iter().map(|it| &it.1)), thread_time());
+        let (mut outline, began) = (Outline::of(summaries.iter().map(|it| &it.1)), thread_time());
+        outline.has_untold_fault = self.fault_warnings.is_waiting();
         let mut schedule = self.schedule.lock();
+        let may_abort = outline.has_refusal && schedule.has_told_refusal();
+        let is_short = occasion == Occasion::Periodic && !may_abort;
+        let patience = if is_short {
+            SHORT_PATIENCE
+        } else {
+            LONG_PATIENCE
+        };
+        let lookup = Lookup::new(&self.sources, patience, is_last);
         let is_due =
             schedule.is_due(outline, self.began.elapsed()) || occasion != Occasion::Periodic;
         let mut earlier = (!is_due).then(|| schedule.devices.clone().into_iter());

@@ -48,12 +48,15 @@ impl Pages {
 #[repr(C)]
 struct HeapFigures([usize; 10]);
 const FREE_BYTES: usize = 8;
+const LEAST_CHANGE: u64 = 256 << 10;
 
 /// Reads how much of glibc's heap is free. Aligned blocks leave holes in it, so a program that frees
 /// every tensor can grow for a long time.
 pub(crate) struct FreeHeap {
     read: Option<extern "C" fn() -> HeapFigures>,
     budget: TimeBudget,
+    /// The process's private pages at the last reading.
+    private: u64,
 }
 
 impl FreeHeap {
@@ -67,15 +70,23 @@ impl FreeHeap {
             )
         };
         let budget = TimeBudget::new(Duration::ZERO, 400);
-        Self { read, budget }
+        Self {
+            read,
+            budget,
+            private: 0,
+        }
     }
 
-    /// The free bytes, or `None` if it is too soon to ask again. A reading walks the free lists under
-    /// the heap's lock, so readings get no more than a quarter percent of the time.
-    pub fn bytes(&mut self) -> Option<u64> {
+    /// The free bytes, unless it is too soon to ask again. A reading walks the free lists under the
+    /// heap's lock. So readings get no more than a quarter percent of the time, and none while the
+    /// process's `private` pages stay as they were.
+    pub fn bytes(&mut self, private: u64) -> Option<u64> {
         let Some(read) = self.read else {
             return Some(0);
         };
-        self.budget.spend(|| read().0[FREE_BYTES] as u64)
+        (private.abs_diff(self.private) >= LEAST_CHANGE).then_some(())?;
+        let free = self.budget.spend(|| read().0[FREE_BYTES] as u64)?;
+        self.private = private;
+        Some(free)
     }
 }

@@ -108,7 +108,7 @@ impl Sampler {
             return;
         };
         let (tensors, pinned) = (host_tensors(books), pinned());
-        let free = ended.and_then(|_| self.free_heap.bytes());
+        let free = ended.and_then(|_| self.free_heap.bytes(pages.private));
         let allocated = (pages.allocated.zip(free)).map(|(all, free)| all.saturating_sub(free));
         let pass = self.workers.read();
         self.last_pass = pass.or(self.last_pass);
