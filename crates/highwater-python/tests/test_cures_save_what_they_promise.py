@@ -54,6 +54,14 @@ def test_no_cure_advises_what_the_loop_does(show, case, words):
     assert not [it for it in summary["findings"] if words in it["cure"]]
 
 
+def test_a_sliced_loss_is_not_said_to_save_the_logits_that_leak(show):
+    _, summary = show(SCRIPT, "logits_leak")
+    leak, *others = summary["findings"]
+    assert leak["holder"]["path"] == "kept"
+    # A step has the logits, their log-softmax, and the gradient of each.
+    assert all(it["saving_bytes"] <= 4 * 1024 * 2048 * 4 for it in others if "slices" in it["cure"])
+
+
 def test_a_gans_graph_may_outlive_the_critics_update(show):
     status, summary = show(SCRIPT, "adversaries")
     assert (status, summary["finished_steps"]) == (0, 4)

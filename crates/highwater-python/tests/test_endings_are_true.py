@@ -1,4 +1,7 @@
+import subprocess
+
 import pytest
+from conftest import tool
 
 TRAINED = """
     import highwater, sys
@@ -23,6 +26,18 @@ def test_the_exit_status_decides(train, via, ending, code):
         ("unknown", 1) if code else ("finished", None)
     )
     assert run.device["model"]["parameters"] == run.printed["parameters"]
+
+
+def test_an_exit_that_answers_ctrl_c_is_an_interruption(train):
+    body = """
+    try:
+        raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        sys.exit(1)
+    """
+    run = train(TRAINED + body, code=1)
+    command = [tool("highwater-report"), "show", run.script.parent / "status"]
+    assert "Ended   interrupted" in subprocess.check_output(command, text=True)
 
 
 def test_an_immediate_exit_that_was_imported_by_name_keeps_its_status(train):

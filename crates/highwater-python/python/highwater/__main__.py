@@ -113,7 +113,9 @@ def main() -> None:
     after_torch_loads(lambda: importlib.import_module("highwater._start").session(name))
     try:
         run(program, is_module)
-    except SystemExit:
+    except SystemExit as ending:
+        if ending.code and isinstance(ending.__context__, KeyboardInterrupt):
+            _ending.interruption = KeyboardInterrupt()
         raise
     except BaseException:
         hide_launcher_from_traceback()

@@ -13,13 +13,15 @@ if TYPE_CHECKING:
 _real_exit = posix._exit
 # What ends the measuring, once that has started.
 before_exit: "Callable[[], None] | None" = None
+# The Ctrl-C that the program has turned into an exit, as Lightning does.
+interruption: KeyboardInterrupt | None = None
 
 
 def uncaught_error() -> BaseException | None:
     """The error that has ended the program. A console or a test runner leaves handled ones too."""
     trace = getattr(sys, "last_traceback", None)
     if hasattr(sys, "ps1") or trace is None or trace.tb_frame.f_back is not None:
-        return None
+        return interruption
     return getattr(sys, "last_value", None)
 
 

@@ -129,6 +129,18 @@ def loss_copies_logits():
         batch_loss()
 
 
+def logits_leak():
+    model = nn.Sequential(nn.Embedding(100, 16), nn.Linear(16, 2048))
+    optimizer, kept = torch.optim.SGD(model.parameters()), []
+    for _ in range(20):
+        tokens = torch.randint(100, (1024,))
+        logits = model(tokens)
+        kept.append(logits.detach()[-1])
+        functional.cross_entropy(logits, tokens).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
 def buckets_copy_gradients():
     torch.distributed.init_process_group("gloo", "file://./store", rank=0, world_size=1)
     layers = nn.Sequential(*(nn.Linear(256, 256) for _ in range(32)))
@@ -179,7 +191,7 @@ def runs_out_in_eval_mode():
     model = Stack().train(CURED)
     model.gradient_checkpointing = True
     optimizer = torch.optim.SGD(model.parameters())
-    limit_memory(500 << 20)
+    limit_memory(350 << 20)
     train(model, rows=40000, optimizer=optimizer, steps=1)
 
 
