@@ -5,9 +5,9 @@ package `highwater`, and downloads nothing.
 
 Highwater can't be switched off in a process, and two processes differ by more than it costs. So two
 processes take turns on the same cores, first both without it, and the figure is how far its start
-changes their ratio. A third process, which never starts it, is the control. The second one also takes
-turns with PyTorch's history switched on. The clock is the CPU time of all of a process's threads,
-except for the loop `busy`, which needs the GPU to itself and is timed by the wall.
+changes their ratio. The first one also takes turns with PyTorch's history switched on. A third, the
+control, starts nothing, and a fourth the empty hooks of `floor.cpp`. The clock is the CPU time of all
+of a process's threads, except for the loop `busy`, which needs the GPU to itself and is timed by the wall.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import os
 import random
 import statistics
 import sys
+import sysconfig
 import threading
 import time
 from collections import defaultdict
@@ -36,7 +37,7 @@ LOOPS = {
     "busy": (5, 1),
 }
 HISTORIES = {"history": None, "history with stacks": "all"}
-# The control and the histories do nothing rare, so they take only one turn in so many.
+# The control, the floor and the histories do nothing rare, so they take only one turn in so many.
 RARER = 4
 # CU_CTX_SCHED_BLOCKING_SYNC
 BLOCKING_WAITS = 4
@@ -52,6 +53,16 @@ def own_threads() -> str:
                 "SC_CLK_TCK"
             )
     return ", ".join(f"{spent:.2f} s ({name})" for name, spent in seconds.items())
+
+
+def build_floor() -> Path:
+    """Importing these parts of the package starts nothing."""
+    from highwater._torch.libraries import build_for_torch, cuda_headers
+
+    cuda = cuda_headers() if loops.DEVICE == "cuda" else None
+    source = Path(__file__).with_name("floor.cpp").read_text()
+    python = f"-I{sysconfig.get_paths()['include']}"
+    return Path(build_for_torch("floor", source, cuda, [python]))
 
 
 def serve(name: str, requests: Connection) -> None:
@@ -74,6 +85,10 @@ def serve(name: str, requests: Connection) -> None:
             import highwater
 
             highwater.status()
+        if way.endswith(".so"):
+            ctypes.PyDLL(way).install(ctypes.py_object(torch.nn.Module._call_impl))
+            requests.send(0)
+            continue
         if way in HISTORIES:
             torch.cuda.memory._record_memory_history(
                 context=HISTORIES[way], stacks="python", max_entries=100_000
@@ -146,27 +161,24 @@ def describe(pairs: Pairs, before: Pairs, plain_seconds: float) -> str:
     )
 
 
-def compare(name: str, cores: list[int], steps: int) -> None:
+def compare(name: str, cores: list[int], steps: int, floor: Path) -> None:
     os.sched_setaffinity(0, cores)
-    plain, measured, control = workers = [Worker(name) for _ in range(3)]
+    plain, measured, control, lowest = workers = [Worker(name) for _ in range(4)]
     rounds = max(RARER, steps * LOOPS[name][1] // LOOPS[name][0])
-    take_turns(plain, {"later": measured, "control": control}, {}, RARER)
-    before = take_turns(
-        plain, {"later": measured, "control": control}, {}, rounds // RARER
-    )
-    before["highwater"] = before["later"]
+    often, rarely = {"highwater": measured}, {"control": control, "floor": lowest}
+    take_turns(plain, often | rarely, {}, RARER)
+    before = take_turns(plain, often | rarely, {}, max(RARER, rounds // RARER))
     measured.take_turn("start")
+    lowest.take_turn(str(floor))
     histories = dict.fromkeys(
         HISTORIES if loops.DEVICE == "cuda" and name != "mlp" else (), plain
     )
-    after = take_turns(
-        plain, {"highwater": measured}, {"control": control} | histories, rounds
-    )
+    after = take_turns(plain, often, rarely | histories, rounds)
     for worker in workers:
         worker.requests.send("")
     seconds = statistics.mean(own for own, _ in after.pop("plain"))
     lines = [f"{name}: {rounds * LOOPS[name][0]:,} steps of {seconds * 1e3:.3f} ms"]
-    for way in ("highwater", "control", *histories):
+    for way in (*often, *rarely, *histories):
         lines.append(
             f"  {way:20}{describe(after[way], before.get(way, before['plain']), seconds)}"
         )
@@ -186,11 +198,11 @@ def main() -> None:
     shares = [cores[first : first + 3] for first in range(0, len(cores) - 2, 3)] or [
         cores
     ]
-    waiting = list(arguments.loops)
+    waiting, floor = list(arguments.loops), build_floor()
     while waiting:
         batch = [
             multiprocessing.get_context("fork").Process(
-                target=compare, args=(waiting.pop(0), share, arguments.steps)
+                target=compare, args=(waiting.pop(0), share, arguments.steps, floor)
             )
             for share in shares[: len(waiting)]
         ]

@@ -32,7 +32,7 @@ def cuda_headers() -> Path | None:
     return next((folder for folder in folders if (folder / "crt/host_defines.h").exists()), None)
 
 
-def build_shim(cuda: Path | None) -> Path:
+def build_for_torch(name: str, source: str, cuda: Path | None, more_options: list[str]) -> Path:
     options = ["-std=c++20", "-x", "c++", "-", f"-L{TORCH / 'lib'}", "-lc10", "-ltorch_cpu"]
     options += [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
     # conda keeps libtorch's headers in the environment's own folder.
@@ -41,7 +41,11 @@ def build_shim(cuda: Path | None) -> Path:
     if cuda is not None:
         options += ["-DHIGHWATER_CUDA", f"-I{cuda}", "-lc10_cuda"]
     version = f"{torch.__version__} {torch.version.git_version}"
-    return build("shim", _native.SHIM_SOURCE, options, version)
+    return build(name, source, options + more_options, version)
+
+
+def build_shim(cuda: Path | None) -> Path:
+    return build_for_torch("shim", _native.SHIM_SOURCE, cuda, [])
 
 
 def load_shim() -> bool:

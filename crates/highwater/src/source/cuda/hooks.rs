@@ -69,12 +69,22 @@ const HOOKS: [(&CStr, *const ()); 8] = [
     ),
 ];
 
+/// The functions that begin a graph capture. The linker imports only those that a program uses.
+const CAPTURES: [&CStr; 4] = [
+    c"cuStreamBeginCapture_v2",
+    c"cuStreamBeginCapture_v2_ptsz",
+    c"cuStreamBeginCaptureToGraph",
+    c"cuStreamBeginCaptureToGraph_ptsz",
+];
+
 /// What the hooks need. It is set before any of them can be called.
 static STATE: OnceLock<State> = OnceLock::new();
 
 struct State {
     on_event: fn(Event),
     queries: Queries,
+    /// Whether the program can begin a capture. If not, its frees are spared a call to the driver.
+    may_capture: bool,
     /// The address that each of [`HOOKS`] forwards to, or zero if the program doesn't import it.
     originals: [usize; HOOKS.len()],
 }
@@ -99,6 +109,8 @@ fn install_in(object: &LoadedObject, on_event: fn(Event)) -> Option<()> {
     let state = State {
         on_event,
         queries: Queries(Driver::if_loaded()?),
+        may_capture: imports::find(object, CAPTURES)
+            .is_none_or(|it| it.iter().any(Option::is_some)),
         originals: (imports.each_ref()).map(|import| import.as_ref().map_or(0, |i| i.target)),
     };
     STATE.set(state).ok()?;
@@ -237,11 +249,12 @@ unsafe extern "C" fn free_async<const INDEX: usize>(address: u64, stream: Handle
     unsafe {
         let (state, original) = original::<FreeAsync>(INDEX);
         // During a capture, the driver frees only the graph's own memory.
-        if address != 0
-            && !state
+        let is_captured = || {
+            state
                 .queries
                 .is_capturing(effective_stream::<INDEX>(stream))
-        {
+        };
+        if address != 0 && !(state.may_capture && is_captured()) {
             (state.on_event)(Event::Freed { address });
         }
         original(address, stream)

@@ -18,6 +18,8 @@ enum { CONTEXT_DEVICE = 1, CAPACITY = 1000, BAD_SIZE = 13, PAGED_SIZE = 21 };
 Address last_freed;
 // How often the device of a stream was asked for.
 Address device_queries;
+// How often it was asked whether a stream is capturing.
+Address capture_queries;
 
 // A block's address encodes the arguments, which shows that they arrived unchanged.
 static int allocate(Address *address, size_t bytes, Handle pool, Handle stream) {
@@ -43,7 +45,10 @@ int cuMemFree_v2(Address a) { return release(a, 0); }
 int cuMemFreeAsync(Address a, Handle s) { return release(a, s); }
 int cuMemFreeAsync_ptsz(Address a, Handle s) { return release(a, s); }
 
+int cuStreamBeginCapture_v2(void) { return SUCCESS; }
+
 int cuStreamIsCapturing(Handle stream, int *status) {
+  capture_queries++;
   *status = stream == CAPTURING_STREAM;
   return SUCCESS;
 }
@@ -88,6 +93,11 @@ int cuMemAllocFromPoolAsync(Address *, size_t, Handle, Handle);
 int cuMemFree_v2(Address);
 int cuMemFreeAsync(Address, Handle);
 int cuMemFreeAsync_ptsz(Address, Handle);
+
+#ifndef NEVER_CAPTURES
+int cuStreamBeginCapture_v2(void);
+int begin_capture(void) { return cuStreamBeginCapture_v2(); }
+#endif
 
 // Calls one of the driver's functions. The numbers are those of `Call` in tests.rs.
 int call_driver(int function, Address *address, size_t bytes, Handle pool, Handle stream) {

@@ -180,6 +180,18 @@ fn an_older_driver_gives_the_device_of_the_current_context() {
 }
 
 #[test]
+fn a_program_that_never_captures_asks_nothing_at_a_free() {
+    if std::env::var_os(IN_CHILD).is_none() {
+        return check_hooks_in_child(&["-DNEVER_CAPTURES"]);
+    }
+    let program = LoadedObject::containing(symbol(c"call_driver") as usize).unwrap();
+    assert_eq!(install_in(&program, record), Some(()));
+    let events = call(Call::FreeAsync, 6400, 0, 0).2;
+    assert_eq!(events, [Event::Freed { address: 6400 }]);
+    assert_eq!(variable(c"capture_queries"), 0);
+}
+
+#[test]
 fn a_program_that_does_not_import_the_driver_has_nothing_to_hook() {
     assert!(!install(record));
     assert!(!install(record));
