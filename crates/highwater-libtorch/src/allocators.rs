@@ -55,16 +55,19 @@ impl Level {
         }
     }
 
+    /// Returns whether the high-water mark has risen.
     #[inline(always)]
-    fn add(&self, change: i64) {
+    fn add(&self, change: i64) -> bool {
         let now = self.now.fetch_add(change, Relaxed) + change;
-        if now > self.high.load(Relaxed) {
+        let has_risen = now > self.high.load(Relaxed);
+        if has_risen {
             self.high.fetch_max(now, Relaxed);
             if now > self.record.load(Relaxed) {
                 self.record.store(now, Relaxed);
                 HAS_RECORD.store(true, Relaxed);
             }
         }
+        has_risen
     }
 
     /// The bytes now, and the most since the last call.
@@ -158,7 +161,9 @@ impl Allocator {
             Some(finder) => events.allocated_at(address, bytes, finder),
             None => events.allocated(address, bytes),
         }
-        allocator.allocated.add(bytes.cast_signed());
+        if allocator.allocated.add(bytes.cast_signed()) {
+            events.note_peak();
+        }
     }
 
     #[inline(always)]

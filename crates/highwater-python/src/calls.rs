@@ -1,5 +1,5 @@
-//! Takes over the calls of PyTorch's `Module._call_impl`, and of the wrappers around the backward pass
-//! and the update, through Python's vectorcall protocol.
+//! Takes over the calls of PyTorch's `Module._call_impl`, and of the wrappers that run in every
+//! step, through Python's vectorcall protocol.
 //!
 //! A wrapper in Python costs several microseconds for each module. This way the function also stays
 //! the same object, so torch.compile sees nothing of Highwater.
@@ -17,7 +17,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::ffi::{self, PyObject};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyTuple};
+use pyo3::types::{PyBool, PyString, PyTuple};
 use std::ffi::c_char;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
@@ -89,6 +89,12 @@ pub fn hook_update(wrapper: Bound<'_, PyAny>) -> PyResult<()> {
     hook(&wrapper, call_wrapper::<true>)
 }
 
+#[pyfunction]
+pub fn hook_followed(wrapper: Bound<'_, PyAny>, listener: Bound<'_, PyAny>) -> PyResult<()> {
+    wrapper.setattr("native_listener", listener)?;
+    hook(&wrapper, call_followed)
+}
+
 fn expect_function(object: &Bound<'_, PyAny>) -> PyResult<()> {
     let kind = object.py().import("types")?.getattr("FunctionType")?;
     let error = || PyTypeError::new_err("expected a Python function");
@@ -155,6 +161,16 @@ impl Arguments {
         let is_there = index < self.positional() + self.names().map_or(0, |names| names.len());
         // SAFETY: Python passes a value for each position and each name.
         self.borrow(is_there.then(|| unsafe { *self.values.add(index) })?)
+    }
+
+    /// An attribute of a wrapper whose closure keeps that object alive.
+    fn part_of(
+        &self,
+        wrapper: Object,
+        name: impl Fn(Python<'_>) -> &Bound<'_, PyString>,
+    ) -> Option<Object> {
+        let wrapper = self.borrow(wrapper)?;
+        Some(field(&wrapper, name(wrapper.py()))?.as_ptr())
     }
 
     /// Whether they are those of `_engine_run_backward` for a plain `loss.backward()`.
@@ -237,9 +253,7 @@ unsafe extern "C-unwind" fn call_wrapper<const IS_UPDATE: bool>(
         names,
     };
     let begin = || {
-        let wrapper = arguments.borrow(wrapper)?;
-        // The wrapper's closure keeps this function alive.
-        let wrapped = field(&wrapper, intern!(wrapper.py(), "__wrapped__"))?.as_ptr();
+        let wrapped = arguments.part_of(wrapper, |py| intern!(py, "__wrapped__"))?;
         let act = if IS_UPDATE {
             let mut rest = (1..).map_while(|index| arguments.get(index));
             let is_plain = arguments.positional() > 0 && rest.all(|value| value.is_none());
@@ -261,6 +275,48 @@ unsafe extern "C-unwind" fn call_wrapper<const IS_UPDATE: bool>(
     }
 }
 
+/// Calls the wrapped function and then its listener, without the wrapper's Python.
+///
+/// # Safety
+///
+/// The rules are those of any vectorcall function.
+unsafe extern "C-unwind" fn call_followed(
+    wrapper: Object,
+    values: *const Object,
+    count: usize,
+    names: Object,
+) -> Object {
+    let arguments = Arguments {
+        values,
+        count,
+        names,
+    };
+    let parts = || {
+        let listener = arguments.part_of(wrapper, |py| intern!(py, "native_listener"));
+        arguments
+            .part_of(wrapper, |py| intern!(py, "__wrapped__"))
+            .zip(listener)
+    };
+    // SAFETY: as in `call_wrapper`. The output is owned here, and is either returned or released.
+    unsafe {
+        let Some((wrapped, listener)) = shielded(parts).flatten() else {
+            return arguments.run(HOOKS.get().unwrap_unchecked(), wrapper);
+        };
+        let output = PyObject_Vectorcall(wrapped, values, count, names);
+        match output.is_null() {
+            true => output,
+            false => unless_failed(PyObject_Vectorcall(listener, values, count, names), output),
+        }
+    }
+}
+
+/// Releases a hook's `answer` and returns `output`, unless the hook has raised an error.
+unsafe fn unless_failed(answer: Object, output: Object) -> Object {
+    // SAFETY: the caller hands over both references.
+    unsafe { Py_DecRef(if answer.is_null() { output } else { answer }) };
+    if answer.is_null() { answer } else { output }
+}
+
 /// Runs a call that the routine has begun, and ends it. It has a positional argument.
 unsafe fn run_act(hooks: &Hooks, act: Act, function: Object, arguments: Arguments) -> Object {
     // SAFETY: the arguments are those of the running call. The output is owned here, and is either
@@ -279,10 +335,7 @@ unsafe fn run_act(hooks: &Hooks, act: Act, function: Object, arguments: Argument
         } else {
             let answer =
                 PyObject_CallFunction(hooks.finish.as_ptr(), c"KO".as_ptr(), act.since, *values);
-            Py_DecRef(answer);
-            if answer.is_null() {
-                Py_DecRef(std::mem::take(&mut output));
-            }
+            output = unless_failed(answer, output);
         }
         shielded(|| leave_newer(act.since, None));
         output

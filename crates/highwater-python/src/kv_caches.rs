@@ -16,6 +16,9 @@ const NAMED_CACHES: usize = 4;
 /// The last used is at the end. Only a finalizer that runs in between can find the lock taken.
 static NAMED: Mutex<Vec<NamedCache>> = Mutex::new(Vec::new());
 
+/// The listeners take whatever arguments the library's method has taken, and never raise.
+type Argument<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+
 /// The tensors that have been named for one cache. They may outlive it.
 struct NamedCache {
     cache: Py<PyWeakrefReference>,
@@ -77,18 +80,27 @@ fn name_layers(cache: &Bound<'_, PyAny>, index: Option<usize>) -> Option<()> {
 }
 
 #[pyfunction]
-pub fn name_updated_layer(args: &Bound<'_, PyTuple>, options: &Bound<'_, PyDict>) {
-    let named = || options.get_item(intern!(args.py(), "layer_idx")).ok()?;
-    let index = args.iter().nth(3).or_else(named);
-    let index = index.and_then(|it| it.cast_exact::<PyInt>().ok()?.extract().ok());
-    if let (Ok(cache), Some(_)) = (args.get_item(0), index) {
-        name_layers(&cache, index);
+#[pyo3(signature = (cache = None, _keys = None, _values = None, layer_idx = None, *_rest, **_options))]
+pub fn name_updated_layer(
+    cache: Argument<'_, '_>,
+    _keys: Argument<'_, '_>,
+    _values: Argument<'_, '_>,
+    layer_idx: Argument<'_, '_>,
+    _rest: &Bound<'_, PyTuple>,
+    _options: Option<&Bound<'_, PyDict>>,
+) {
+    let index = layer_idx.and_then(|it| it.cast_exact::<PyInt>().ok()?.extract().ok());
+    if let Some(cache) = cache.filter(|_| index.is_some()) {
+        name_layers(cache, index);
     }
 }
 
 #[pyfunction]
-pub fn name_all_layers(args: &Bound<'_, PyTuple>, _options: &Bound<'_, PyDict>) {
-    if let Ok(cache) = args.get_item(0) {
-        name_layers(&cache, None);
-    }
+#[pyo3(signature = (cache = None, *_rest, **_options))]
+pub fn name_all_layers(
+    cache: Argument<'_, '_>,
+    _rest: &Bound<'_, PyTuple>,
+    _options: Option<&Bound<'_, PyDict>>,
+) {
+    cache.and_then(|cache| name_layers(cache, None));
 }

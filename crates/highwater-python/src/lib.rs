@@ -161,7 +161,7 @@ mod _native {
         note_first_work, sample_whole_gpu, set_rank, start, status, tag, warn, with_snapshot,
     };
     #[pymodule_export]
-    use crate::calls::{hook_backward, hook_calls, hook_update};
+    use crate::calls::{hook_backward, hook_calls, hook_followed, hook_update};
     #[pymodule_export]
     use crate::chunks::Chunk;
     #[pymodule_export]

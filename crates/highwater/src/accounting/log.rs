@@ -25,6 +25,7 @@ use highwater_runtime::{
     BackgroundThread, Lock, LockGuard, ProcessMark, ShortGuard, ShortLock, Uncounted,
     push_and_prefetch,
 };
+use highwater_status::ModelBytes;
 use marks::Marks;
 use stack_budget::StackBudget;
 use std::cell::Cell;
@@ -146,6 +147,8 @@ pub(crate) struct Log {
     /// All that unrelated threads have ever allocated.
     unrelated_bytes: AtomicU64,
     has_freed_marks: AtomicBool,
+    /// Whether the allocator has told of a peak that the marks don't know of yet.
+    has_peaked: AtomicBool,
     /// This is the innermost of all locks.
     appending: ShortLock<Appending>,
     /// It is boxed, so that the folding thread writes to no cache line of the other fields.
@@ -161,6 +164,7 @@ impl Default for Log {
             event_count: 0.into(),
             unrelated_bytes: 0.into(),
             has_freed_marks: false.into(),
+            has_peaked: false.into(),
             appending: ShortLock::default(),
             folding: Box::default(),
         }
@@ -211,6 +215,11 @@ impl Log {
                 },
             );
         }
+    }
+
+    #[inline(always)]
+    pub fn note_peak(&self) {
+        self.has_peaked.store(true, Relaxed);
     }
 
     pub fn refused(&self, bytes: u64, trace: impl FnOnce() -> Option<StackId>) {
@@ -299,9 +308,17 @@ impl Log {
 
     #[inline(always)]
     fn note_free(&self, appending: &mut Appending, address: u64) {
-        if appending.marks.note_free(address) {
+        if appending.marks.has(address) {
+            self.marks_since_peak(appending).take_off(address);
             self.has_freed_marks.store(true, Relaxed);
         }
+    }
+
+    fn marks_since_peak<'a>(&self, appending: &'a mut Appending) -> &'a mut Marks {
+        if self.has_peaked.swap(false, Relaxed) {
+            appending.marks.freed_since_peak = Some(ModelBytes::default());
+        }
+        &mut appending.marks
     }
 
     #[inline(always)]

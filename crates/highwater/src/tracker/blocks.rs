@@ -52,6 +52,13 @@ impl BlockEvents {
             .allocated(address, bytes, || intern_source(&source()?));
     }
 
+    /// Tells that the block just reported has raised the high-water mark that the probe reads. Tell of
+    /// all such blocks or of none. It makes a reading cheaper when marked blocks have been freed.
+    #[inline(always)]
+    pub fn note_peak(&self) {
+        self.0.note_peak();
+    }
+
     /// Reports a free. Call it before another thread can get the same address.
     #[inline(always)]
     pub fn freed(&self, address: u64) {

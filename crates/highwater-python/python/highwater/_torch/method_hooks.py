@@ -29,7 +29,7 @@ class MethodHooks:
         """Calls `listener` whenever the method has returned."""
 
         @shielded
-        def finish(args: tuple[Any, ...], options: dict[str, Any]) -> None:
+        def finish(*args: Any, **options: Any) -> None:
             if args and _native.is_active():
                 self.run(listener, args[0], args[1:], options)
 

@@ -115,17 +115,15 @@ def preceded(
     return never_compiled(wrapper)
 
 
-def followed(
-    function: Callable[..., Any], finish: Callable[[tuple[Any, ...], dict[str, Any]], None]
-) -> Any:
-    """Wraps a function. The shielded `finish` sees the arguments of each call that has returned."""
+def followed(function: Callable[..., Any], finish: Callable[..., None]) -> Any:
+    """Wraps a function. The shielded `finish` gets the arguments of each call that has returned."""
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         try:
             result = function(*args, **kwargs)
             if not is_compiling():
-                finish(args, kwargs)
+                finish(*args, **kwargs)
             return result
         except BaseException as error:
             hide_own_frame(error)

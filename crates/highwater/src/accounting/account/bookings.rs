@@ -103,7 +103,7 @@ impl Account {
         if let Some(mut peak) = peak {
             if peak.allocated > self.boundary_peak.allocated && !self.ledger.is_changing() {
                 // Only the order of the events tells whether the peak came before the frees.
-                for (kind, bytes) in self.log.catch_up().freed_since_peak().iter() {
+                for (kind, bytes) in self.log.freed_since_peak().iter() {
                     peak.model[kind] = peak.model[kind].min(self.ledger.bytes()[kind] + bytes);
                 }
             }

@@ -5,6 +5,7 @@ use crate::accounting::fold::table::MAX_BLOCKS;
 use crate::accounting::ledger::Line;
 use foldhash::fast::FixedState;
 use hashbrown::HashMap;
+use highwater_status::ModelBytes;
 
 #[derive(Debug, Default)]
 pub(super) struct Marks {
@@ -12,6 +13,8 @@ pub(super) struct Marks {
     blocks: HashMap<u64, (Line, u64), FixedState>,
     /// For each line, what has been freed and the ledger still counts.
     pub freed: Vec<(Line, u64)>,
+    /// What has been freed since the allocator's latest peak, if it tells of its peaks.
+    pub freed_since_peak: Option<ModelBytes>,
 }
 
 impl Marks {
@@ -33,21 +36,22 @@ impl Marks {
         self.blocks.get(&address).map(|(line, _)| *line)
     }
 
-    /// Returns whether the block was marked.
     #[inline(always)]
-    pub fn note_free(&mut self, address: u64) -> bool {
-        self.blocks.contains_key(&address) && self.take_off(address)
+    pub fn has(&self, address: u64) -> bool {
+        self.blocks.contains_key(&address)
     }
 
     #[cold]
-    fn take_off(&mut self, address: u64) -> bool {
+    pub fn take_off(&mut self, address: u64) {
         let Some((line, bytes)) = self.blocks.remove(&address) else {
-            return false;
+            return;
         };
+        if let Some(freed) = &mut self.freed_since_peak {
+            freed[line.kind] += bytes;
+        }
         match self.freed.iter_mut().find(|(other, _)| *other == line) {
             Some((_, sum)) => *sum += bytes,
             None => self.freed.push((line, bytes)),
         }
-        true
     }
 }

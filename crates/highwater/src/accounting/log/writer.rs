@@ -8,6 +8,7 @@ use crate::accounting::fold::entry::Entry;
 use crate::accounting::ledger::Line;
 use crate::accounting::position::Site;
 use highwater_runtime::BackgroundThread;
+use highwater_status::ModelBytes;
 use rtrb::{Producer, RingBuffer};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -131,6 +132,16 @@ impl LogWriter {
         let mut appending = self.log.appending.lock();
         self.log.has_freed_marks.store(false, Relaxed);
         std::mem::take(&mut appending.marks.freed)
+    }
+
+    /// The marked blocks that have been freed since the latest peak. Unless the allocator tells of its
+    /// peaks, only the fold knows.
+    pub fn freed_since_peak(&self) -> ModelBytes {
+        let told = self
+            .log
+            .marks_since_peak(&mut self.log.appending.lock())
+            .freed_since_peak;
+        told.unwrap_or_else(|| self.catch_up().freed_since_peak())
     }
 
     /// All that unrelated threads have ever allocated, if the allocator reports blocks.
