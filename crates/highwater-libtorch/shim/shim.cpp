@@ -15,6 +15,7 @@
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
 #include <ATen/core/CachingHostAllocator.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/record_function.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
@@ -521,6 +522,24 @@ void blocks_of(const c10::TensorImpl *tensor, Storage (*found)[MOST_BLOCKS]) noe
   });
 }
 
+// Takes the place of `zeros_like`, and returns a new tensor on the argument's own memory.
+void return_view(const c10::OperatorHandle &operation, c10::Stack *stack) {
+  const auto first = stack->end() - static_cast<ptrdiff_t>(operation.schema().arguments().size());
+  const at::Tensor tensor = first->toTensor();
+  stack->erase(first, stack->end());
+  stack->emplace_back(tensor.defined() && tensor.has_storage() ? tensor.tensor_data() : at::Tensor());
+}
+
+// While this is on, the calling thread may run no other operation. Only PyTorch's tests use that key.
+bool view_for_zeros(bool is_on) noexcept {
+  constexpr auto KEY = c10::DispatchKey::TESTING_ONLY_GenericMode;
+  return attempt([&] {
+    [[maybe_unused]] static const auto *kernel = new auto(c10::Dispatcher::singleton().registerImpl(
+        {"aten::zeros_like", ""}, KEY, c10::KernelFunction::makeFromBoxedFunction<return_view>(), {}, nullptr, "highwater"));
+    c10::impl::tls_set_dispatch_key_included(KEY, is_on);
+  });
+}
+
 const c10::TensorImpl *implementation_of(const at::Tensor *tensor) noexcept {
   return tensor->unsafeGetTensorImpl();
 }
@@ -552,6 +571,7 @@ struct Shim {
   decltype(&::this_thread) this_thread;
   decltype(&::is_grad_enabled) is_grad_enabled;
   decltype(&::requires_grad) requires_grad;
+  decltype(&::view_for_zeros) view_for_zeros;
   decltype(&::follow_passes) follow_passes;
   decltype(&::hook_gradient) hook_gradient;
   decltype(&::add_witness) add_witness;
@@ -565,7 +585,7 @@ struct Shim {
 extern "C" const Shim HIGHWATER_SHIM = {
     start_listening, resume_in_child, started_gpus, listen_to_cuda, cuda_totals, cuda_fraction,
     is_benchmarking, cuda_library, blocks_of, implementation_of, next_number, this_thread,
-    is_grad_enabled, requires_grad, follow_passes, hook_gradient, add_witness, pinned_bytes,
-    follow_operations, operations::operand_of,
+    is_grad_enabled, requires_grad, view_for_zeros, follow_passes, hook_gradient, add_witness,
+    pinned_bytes, follow_operations, operations::operand_of,
     sizeof(torch::autograd::Node),
 };

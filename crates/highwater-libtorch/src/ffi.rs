@@ -92,6 +92,7 @@ pub struct Shim {
     pub(crate) this_thread: extern "C" fn() -> u64,
     pub(crate) is_grad_enabled: extern "C" fn() -> bool,
     pub(crate) requires_grad: extern "C" fn(TensorRef<'_>) -> bool,
+    pub(crate) view_for_zeros: extern "C" fn(bool) -> bool,
     pub(crate) follow_passes: extern "C" fn(bool, bool),
     pub(crate) hook_gradient: extern "C" fn(TensorRef<'_>),
     pub(crate) add_witness: extern "C" fn() -> Option<NonZeroU64>,
@@ -140,6 +141,15 @@ impl Shim {
 /// Whether this thread's operations build a graph. Returns false if no shim is installed.
 pub fn is_grad_enabled() -> bool {
     SHIM.get().is_some_and(|shim| (shim.is_grad_enabled)())
+}
+
+/// While `work` runs, `zeros_like` returns a view of its argument, or nothing if that isn't dense.
+/// It may run no other operation. Returns `None` if no shim is installed.
+pub fn with_views_for_zeros<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let shim = SHIM.get().filter(|shim| (shim.view_for_zeros)(true))?;
+    let result = work();
+    (shim.view_for_zeros)(false);
+    Some(result)
 }
 
 /// A borrowed libtorch tensor.

@@ -27,7 +27,7 @@ mod workspaces;
 
 pub use allocators::find_sources_with;
 pub use backward::{Backward, builds_unused_graph};
-pub use ffi::{Shim, TensorRef, is_grad_enabled};
+pub use ffi::{Shim, TensorRef, is_grad_enabled, with_views_for_zeros};
 pub use gpu::{find_gpus, libtorchs_own_peak, sample_whole_gpu};
 pub use graph_pools::GraphPool;
 pub use listener::{install, resume_in_child};

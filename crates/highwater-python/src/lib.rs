@@ -172,8 +172,9 @@ mod _native {
     use crate::libraries::{load_frame_reader, load_shim};
     #[pymodule_export]
     use crate::model_data::{
-        FirstUpdate, ForeignBlock, GraphPool, Weights, is_weight, mark, mark_named,
-        note_gradient_of, note_unseen_gradient, take_replaced, unmark, unseen_gradients,
+        FirstUpdate, ForeignBlock, GraphPool, Weights, call_with_views_for_zeros, is_weight, mark,
+        mark_named, note_gradient_of, note_unseen_gradient, take_replaced, unmark,
+        unseen_gradients,
     };
     #[pymodule_export]
     use crate::modules::{ModuleName, enter_inner_module, enter_module, enter_module_again};
@@ -188,7 +189,7 @@ mod _native {
     #[pymodule_export]
     use crate::regions::{
         enter_marker, enter_phase, enter_scope, enter_step, enter_update, has_kept_blocks,
-        is_in_module, is_open, last_token, leave, leave_since, note_activity,
+        is_in_module, is_in_update, is_open, last_token, leave, leave_since, note_activity,
     };
     #[pymodule_export]
     use crate::routine::{Routine, halt_routines};

@@ -44,6 +44,13 @@ pub fn unmark(tensor: &Bound<'_, PyAny>) -> PyResult<()> {
 }
 
 #[pyfunction]
+pub fn call_with_views_for_zeros<'py>(
+    function: &Bound<'py, PyAny>,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    libtorch::with_views_for_zeros(|| function.call0()).transpose()
+}
+
+#[pyfunction]
 pub fn take_replaced() -> BTreeSet<usize> {
     libtorch::take_replaced()
 }

@@ -21,3 +21,10 @@ JOIN = """
         world_size=int(os.environ["WORLD_SIZE"]),
     )
 """
+
+# PyTorch aborts if a thread of gloo frees one of the script's tensors while Python shuts down.
+LEAVE = """
+    dist.barrier()
+    print(end="", flush=True)
+    os._exit(0)
+"""

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ranks import JOIN, RANKS, TORCHRUN
+from ranks import JOIN, LEAVE, RANKS, TORCHRUN
 
 # Each rank checks its own figures, in the middle of its passes too.
 LOOK = """
@@ -31,9 +31,26 @@ LOOK = """
 
 
 def on_all_ranks(train, body):
-    run = train(JOIN + LOOK + body, via=TORCHRUN, TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1")
+    run = train(JOIN + LOOK + body + LEAVE, via=TORCHRUN, TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1")
     assert len(run.statuses) == RANKS
     return run
+
+
+def test_ddps_buckets_get_no_python_object(train):
+    """The backend's thread would abort the process if it freed one while Python shuts down."""
+    on_all_ranks(
+        train,
+        """
+    wrapped = nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.SGD(wrapped.parameters())
+    for _ in range(3):
+        iterate(wrapped, optimizer, x)
+    whole = size(model.parameters())
+    assert named("DDP buckets") == whole
+    objects = (it for it in gc.get_objects() if type(it) is torch.Tensor)
+    assert not [it for it in objects if it.nbytes == whole]
+    """,
+    )
 
 
 def test_ddps_buckets_are_named_chunks_and_count_once(train):

@@ -58,8 +58,7 @@ def named(spans, name):
 def test_each_rank_exports_its_steps_scopes_and_chunk_transitions(train, collector):
     variables, spans = collector
     body = JOIN + TRAIN + "\n    run(nn.parallel.DistributedDataParallel(model))"
-    # A thread of gloo aborts the process if it frees its last work while Python shuts down.
-    body += "\n    dist.barrier(); dist.destroy_process_group(); import time; time.sleep(1)"
+    body += "\n    dist.destroy_process_group()"
     run = train(body, via=TORCHRUN, TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1", **variables)
     assert {span.fields["service.name"] for span in spans} == {"train.py"}
     assert len(run.statuses) == RANKS

@@ -41,6 +41,7 @@ static FAKE: Shim = Shim {
     this_thread: returning!(() -> u64, FORWARD_THREAD),
     is_grad_enabled: returning!(() -> bool, true),
     requires_grad: returning!((TensorRef<'_>) -> bool, false),
+    view_for_zeros: returning!((bool) -> bool, false),
     follow_passes: returning!((bool, bool) -> (), ()),
     hook_gradient: returning!((TensorRef<'_>) -> (), ()),
     add_witness: returning!(() -> Option<NonZeroU64>, NonZeroU64::new(NEXT_NUMBER.load(Relaxed))),

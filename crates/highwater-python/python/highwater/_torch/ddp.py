@@ -1,62 +1,50 @@
 """Names the buckets of `DistributedDataParallel`, and reports them as chunks."""
 
+import itertools
 import weakref
 from types import ModuleType
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import _native
 from .identity_map import IdentityMap
 from .method_hooks import MethodHooks, fields_of
-from .tensors import mark, mark_named
 
 NAME = "DDP buckets"
 
-
-class ReturnOriginals(TorchDispatchMode):  # type: ignore[misc]
-    """DDP gives Python only `zeros_like` of its buckets. Under this mode, that is the bucket itself."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Otherwise the mode would import torch._dynamo.
-        return False
-
-    def __torch_dispatch__(
-        self, operation: Any, _types: Any, args: tuple[Any, ...] = (), options: Any = None
-    ) -> Any:
-        if operation is not torch.ops.aten.zeros_like.default:
-            return operation(*args, **(options or {}))
-        # A sparse gradient's bucket has no buffer of its own.
-        is_dense = args[0] is not None and args[0].layout == torch.strided
-        return args[0] if is_dense else torch.empty(0)
+# Owners for `take_replaced`. No object has an odd `id`.
+_keys = itertools.count(1, 2)
 
 
 class Buckets:
-    """A reducer's buckets, until it rebuilds them."""
+    """A reducer's buckets, until it rebuilds them.
+
+    Neither a bucket nor its storage may get a Python object. The backend's thread would then need the
+    GIL to free it, and would abort the process if Python is shutting down.
+    """
 
     def __init__(self, fields: dict[str, Any]) -> None:
         self.reducer = weakref.ref(fields["reducer"])
         self.are_rebuilt = fields["_has_rebuilt_buckets"]
-        self.storages: list[weakref.ref[torch.UntypedStorage]] = []
+        self.key = next(_keys)
+        self.are_freed = False
         self.chunks: list[_native.Chunk] = []
         # Whether a forward pass has asked for a reduction that hasn't run yet.
         self.are_awaited = False
         self.ready_times = fields["reducer"].get_backward_stats()
-        # Autograd would refuse a sparse bucket, which has no tensor before its first gradient.
-        with torch._C._AutoDispatchBelowAutograd(), ReturnOriginals():
-            buckets = fields["reducer"]._get_zeros_like_grad_buckets()
-        for bucket in buckets:
+        # DDP gives Python only `zeros_like` of its buckets.
+        buckets = _native.call_with_views_for_zeros(fields["reducer"]._get_zeros_like_grad_buckets)
+        for bucket in buckets or ():
             buffer = bucket.buffer()
-            if not buffer.numel():
+            # A sparse gradient's bucket has no buffer of its own.
+            if buffer is None or not buffer.numel():
                 continue
             if fields["gradient_as_bucket_view"]:
-                mark(buffer, "gradients")
+                _native.mark(buffer, "gradients", self.key)
             else:
-                mark_named(buffer, NAME)
+                _native.mark_named(buffer, NAME, self.key)
             sizes = [weight.numel() * buffer.itemsize for weight in bucket.parameters()]
-            self.storages.append(weakref.ref(buffer.untyped_storage()))
             self.chunks.append(_native.Chunk(NAME, buffer.nbytes, sizes, "device"))
 
     def are_current(self, fields: dict[str, Any]) -> bool:
@@ -64,7 +52,7 @@ class Buckets:
         return (
             self.reducer() is fields["reducer"]
             and self.are_rebuilt == fields["_has_rebuilt_buckets"]
-            and all(storage() is not None for storage in self.storages)
+            and not self.are_freed
         )
 
     def begin_backward(self) -> None:
@@ -108,6 +96,11 @@ def after_setup(wrapper: object, *_arguments: object) -> None:
 def before_forward(wrapper: object, *_arguments: object) -> None:
     if (buckets := buckets_of(wrapper)) and torch.is_grad_enabled():
         buckets.are_awaited |= fields_of(wrapper)["require_backward_grad_sync"]
+
+
+def note_freed(key: int) -> None:
+    for buckets in _buckets.values():
+        buckets.are_freed |= buckets.key == key
 
 
 def has_buckets() -> bool:

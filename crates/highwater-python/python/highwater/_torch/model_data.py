@@ -8,7 +8,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .. import _native
-from . import averages
+from . import averages, ddp
 from .identity_map import IdentityMap
 from .models import Models
 from .shield import shielded
@@ -62,6 +62,7 @@ class ModelData:
     def mark_owners(self, keys: set[int]) -> None:
         for key in keys:
             averages.mark(key)
+            ddp.note_freed(key)
             if isinstance(module := self.models.layers.owner(key), Module):
                 self.models.mark_layer(module)
             elif isinstance(optimizer := self.optimizers.owner(key), Optimizer):
