@@ -7,13 +7,39 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyType};
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
+use std::hash::{DefaultHasher, Hasher};
 use std::sync::OnceLock;
 
 /// The class of all tensors, and which word of its objects points to the `TensorImpl`.
 static LAYOUT: OnceLock<(Py<PyType>, usize)> = OnceLock::new();
 /// The pointer follows the object's header, and in some versions of PyTorch a flag.
 const WORDS_WITH_POINTER: [usize; 2] = [2, 3];
+
+/// How many frames tell one place in the program from another.
+const PLACE_FRAMES: usize = 16;
+
+// Python has had these since 3.11, outside its stable interface.
+unsafe extern "C" {
+    fn PyFrame_GetBack(frame: *mut ffi::PyFrameObject) -> *mut ffi::PyFrameObject;
+    fn PyFrame_GetLasti(frame: *mut ffi::PyFrameObject) -> c_int;
+}
+
+/// A number for the instructions that have led to the running call.
+pub fn place_of_call(py: Python<'_>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    // SAFETY: the first frame is borrowed or null, and each of its callers is a new reference or null.
+    unsafe {
+        let innermost = Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast());
+        let caller = |frame: &Bound<'_, PyAny>| {
+            Bound::from_owned_ptr_or_opt(py, PyFrame_GetBack(frame.as_ptr().cast()).cast())
+        };
+        for frame in std::iter::successors(innermost, caller).take(PLACE_FRAMES) {
+            hasher.write_i32(PyFrame_GetLasti(frame.as_ptr().cast()));
+        }
+    }
+    hasher.finish()
+}
 
 /// An object's own attributes.
 pub fn fields_of<'py>(object: &Bound<'py, PyAny>) -> Option<Bound<'py, PyDict>> {

@@ -160,6 +160,12 @@ pub fn enter_update(is_phase: bool) -> u64 {
 }
 
 #[pyfunction]
+pub fn is_in_update() -> bool {
+    let is_update = |open: &Region| matches!(open.companion, Companion::Update(_));
+    REGIONS.with_borrow(|regions| regions.open.iter().any(is_update))
+}
+
+#[pyfunction]
 pub fn has_kept_blocks() -> bool {
     KeptBlocks::any()
 }

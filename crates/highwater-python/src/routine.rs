@@ -5,7 +5,7 @@
 //! stops the routine and takes over its counts.
 
 use crate::modules::{enter_outermost, is_named};
-use crate::objects::{as_plain_tensor, field};
+use crate::objects::{as_plain_tensor, field, place_of_call};
 use crate::regions::{self, is_in_call, last_token, leave_region};
 use highwater::Phase;
 use highwater_libtorch::{KeptBlocks, flow, has_replaced, is_grad_enabled, unseen_gradients};
@@ -74,6 +74,8 @@ struct Running {
     deadline: Instant,
     /// The optimizer whose update ends a step. Without one, the call that begins a step ends it.
     optimizer: Option<Optimizer>,
+    /// Where the first of those calls was made. One from elsewhere may belong to the same iteration.
+    place: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -164,21 +166,27 @@ impl Routine {
             all_calls: 0,
             deadline: Instant::now() + Duration::try_from_secs_f64(seconds).unwrap_or_default(),
             optimizer,
+            place: None,
         });
     }
 
-    fn stop(&self) -> Option<(Option<u64>, Numbers, u64)> {
+    fn progress(&self) -> Option<(Option<u64>, Numbers, u64)> {
+        let state = self.0.lock();
         let Running {
             step,
             now,
             all_calls,
             ..
-        } = self.0.lock().running.take()?;
+        } = *state.running.as_ref()?;
         Some((
             step,
             [now.steps, now.calls, now.passes, now.graphs],
             all_calls,
         ))
+    }
+
+    fn stop(&self) {
+        self.0.lock().running = None;
     }
 
     fn is_in_step(&self) -> bool {
@@ -232,6 +240,10 @@ pub fn begin_call(module: &Bound<'_, PyAny>, first_input: &Bound<'_, PyAny>) -> 
         let ends_step = !situation.is_in_step && running.optimizer.is_none();
         is_usual.then(|| (Arc::clone(&call.class_name), ends_step))
     })?;
+    if ends_step {
+        let place = place_of_call(module.py());
+        with_own(|running, _| (*running.place.get_or_insert(place) == place).then_some(()))?;
+    }
     // A subscriber may run at a boundary, so the routine is unlocked meanwhile.
     let step = (!situation.is_in_step).then(regions::enter_step);
     with_own(|running, _| {

@@ -9,7 +9,7 @@ import pytest
 from conftest import SCRIPTS, own_environment
 
 LOOPS = [
-    *("plain", "inference", "accumulation", "teacher"),
+    *("plain", "inference", "accumulation", "teacher", "two_calls", "inner_update"),
     *("error", "skipped", "retained", "scope", "tag", "helper"),
     *("momentum", "group", "replaced", "second_optimizer", "eval_mode", "unused_graph"),
 ]
@@ -50,3 +50,22 @@ def test_python_sees_few_steps_of_a_settled_loop(folder, name):
 
     assert len(seen("python")) == LATE_STEP // 2
     assert len(seen("routine")) < LATE_STEP // 4
+
+
+def test_no_routine_goes_backward_during_another_threads_search(train):
+    run = train("""
+        import threading, time
+        from highwater import _start
+        holders, overlaps = _start.session().loops.holders, []
+        model.head.weight.register_hook(lambda _: overlaps.append(holders.searching.locked()))
+        optimizer = torch.optim.SGD(model.parameters(), 0.0)
+        for step in range(110):
+            model(x[:4]).backward()
+            if step == 100:
+                holders.searching.acquire()
+                _start._native.halt_routines()
+                threading.Timer(0.5, holders.searching.release).start()
+            optimizer.step()
+        tell(overlaps=sum(overlaps))
+    """)
+    assert run.printed == {"overlaps": 0}

@@ -19,12 +19,19 @@ DEVICE = os.environ["DEVICE"]
 STEPS, LATE_STEP = 120, 100
 
 
+class Nesting(torch.optim.SGD):
+    def step(self):
+        if step >= LATE_STEP:
+            super().step()
+
+
 def iterate(is_late):
     rows = 512 if is_late else 64
     x = torch.ones(rows, 32, device=DEVICE)
-    if name == "inference":
+    if optimizer is None:
         with torch.no_grad():
-            return model(x)
+            output = model(x)
+            return model(output) if name == "two_calls" and step >= LATE_STEP else output
     for _ in range(3 if name == "accumulation" else 1):
         output = model(x[:, 1:] if name == "error" and is_late else x)
         with torch.no_grad():
@@ -83,7 +90,10 @@ loops.rank.note_work = lambda: (seen.append(step), note_work())
 
 model = nn.Sequential(nn.Linear(32, 256), nn.Tanh(), nn.Linear(256, 32)).to(DEVICE)
 teacher, criterion = nn.Linear(32, 32).to(DEVICE), nn.MSELoss()
-optimizer = None if name == "inference" else torch.optim.SGD(model.parameters(), 0.0)
+optimizer = None if name in ("inference", "two_calls") else torch.optim.SGD(model.parameters(), 0.0)
+if name == "inner_update":
+    optimizer = Nesting(model.parameters(), 0.0)
+
 for step in range(STEPS):
     if step == LATE_STEP:
         change()

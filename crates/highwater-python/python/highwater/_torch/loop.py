@@ -165,20 +165,27 @@ class Loop:
             most = (steps, holders.due_call - 1, passes, self.graphs.unfollowed_calls())
             seconds = min(holders.due_at - time.monotonic(), SECONDS)
             self.routine.start(self.step, now, most, seconds, optimizer)
+            # Another thread may have begun a search, and halted only the routines of that time.
+            if holders.searching.locked():
+                _native.halt_routines()
 
     def take_back(self) -> None:
+        progress, was_between_steps = self.routine.progress(), self.step is None
+        if progress is not None:
+            # An interruption must not lose the step's token, so the routine keeps it until here.
+            self.step, (steps, calls, self.passes, self.graphs.calls), all_calls = progress
+        self.routine.stop()
         self.is_lent = False
-        if (progress := self.routine.stop()) is None:
+        if progress is None:
             return
-        loops, (step, (steps, calls, passes, graphs), all_calls) = self.loops, progress
-        if self.step is None:
-            loops.steps_begun += steps + (step is not None)
+        loops, is_in_step = self.loops, self.step is not None
+        if was_between_steps:
+            loops.steps_begun += steps + is_in_step
             loops.workload.repeats += steps
-            if step is not None and calls == 0:
+            if is_in_step and calls == 0:
                 # The routine has begun this step, and left its first call to Python.
                 loops.workload.calls.clear()
-        self.step, self.passes, self.graphs.calls = step, passes, graphs
-        self.iteration.has_called_model |= graphs + passes > 0 and step is not None
+        self.iteration.has_called_model |= is_in_step and self.graphs.calls + self.passes > 0
         loops.holders.steps, loops.holders.calls = loops.holders.steps + steps, calls
         for model in self.known_models:
             model.calls_until_search -= all_calls // len(self.known_models)

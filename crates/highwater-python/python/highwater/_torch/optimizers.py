@@ -106,7 +106,7 @@ class Update(Call):
                 self.loop.lend_steps(passes, optimizers.owner(self.key))
 
 
-class StateLoad(Call):
+class StateChange(Call):
     def __init__(self, optimizer: Optimizer, model_data: ModelData) -> None:
         self.optimizer = optimizer
         self.model_data = model_data
@@ -147,7 +147,7 @@ def note_new(args: tuple[Any, ...], _options: dict[str, Any]) -> None:
 
 @shielded
 def begin_load(args: tuple[Any, ...], _options: dict[str, Any]) -> Call | None:
-    return StateLoad(args[0], _installed[0].model_data) if _installed else None
+    return StateChange(args[0], _installed[0].model_data) if _installed else None
 
 
 def wrap(step: Callable[..., Any], owner: weakref.ref[Optimizer] | None = None) -> Any:
@@ -194,6 +194,9 @@ class Optimizers:
         if outer := loop.open_update():
             outer.add(optimizer)
             return None
+        if _native.is_in_update():
+            # A routine has begun the update around this one.
+            return StateChange(optimizer, self.model_data)
         is_phase = not loop.phases and not is_in_hook and not _native.is_in_module()
         if is_phase:
             loop.trains = True
