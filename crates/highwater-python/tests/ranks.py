@@ -24,7 +24,6 @@ JOIN = """
 
 # PyTorch aborts if a thread of gloo frees one of the script's tensors while Python shuts down.
 LEAVE = """
-    dist.barrier()
     print(end="", flush=True)
     os._exit(0)
 """

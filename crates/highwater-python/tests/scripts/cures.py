@@ -15,12 +15,12 @@ torch.manual_seed(0)
 
 
 class Stack(nn.Module):
-    def __init__(self, width=32, hidden=256):
+    def __init__(self, width=32, hidden=256, blocks=6):
         super().__init__()
         self.gradient_checkpointing = False
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width))
-            for _ in range(6)
+            for _ in range(blocks)
         )
 
     def forward(self, x):
@@ -188,10 +188,10 @@ def runs_out_with_its_base_not_frozen():
 
 
 def runs_out_in_eval_mode():
-    model = Stack().train(CURED)
+    model = Stack(blocks=9).train(CURED)
     model.gradient_checkpointing = True
     optimizer = torch.optim.SGD(model.parameters())
-    limit_memory(350 << 20)
+    limit_memory(500 << 20)
     train(model, rows=40000, optimizer=optimizer, steps=1)
 
 
