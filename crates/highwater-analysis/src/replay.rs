@@ -75,6 +75,9 @@ pub enum Unknown {
     /// There is nothing to replay.
     #[error("no step has been traced yet")]
     NoStep,
+    /// The evidence file had no room for a step's trace.
+    #[error("its steps have too many blocks for the evidence file, so none can be replayed")]
+    TooLarge,
     /// The traces hold only boundaries.
     #[error("this device's allocator doesn't report its blocks")]
     NoBlocks,
@@ -143,7 +146,10 @@ impl<'a> Replay<'a> {
             && measured.phases.contains_key(&Phase::Eval);
         if stretches.iter().all(|it| it.step.is_none()) && (stretches.is_empty() || !only_evaluates)
         {
-            return Err(Unknown::NoStep);
+            return Err(match device.traces_omitted {
+                0 => Unknown::NoStep,
+                _ => Unknown::TooLarge,
+            });
         }
         let batch = batch::tell_growth(&mut stretches, measured);
         let jumps = |batch| {

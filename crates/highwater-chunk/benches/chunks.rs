@@ -20,8 +20,9 @@ static ALLOCATOR: CountingAllocator = CountingAllocator::new();
 const ROUNDS: usize = 15;
 
 fn main() -> Result {
-    transitions()?;
+    // This compares the host's figures, so it comes before any table of Highwater's own is large.
     traffic();
+    transitions()?;
     match Memory::cuda(0) {
         Ok(memory) => moves(memory),
         Err(_) => {
@@ -76,7 +77,7 @@ fn transitions() -> Result {
             })?);
         }
     }
-    println!("tensors    in use   ns a transition (tracker, no subscriber; target: 100)");
+    println!("\ntensors    in use   ns a transition (tracker, no subscriber; target: 100)");
     for (count, tensors, _, times) in cases {
         println!(
             "{count:>7}   {:>7}   {:.1}",
@@ -88,7 +89,7 @@ fn transitions() -> Result {
 }
 
 fn traffic() {
-    println!("\nroom   auto MB   LRU MB   auto/LRU (24 layers, a step; target: 1)");
+    println!("room   auto MB   LRU MB   auto/LRU (24 layers, a step; target: 1)");
     for percent in [3, 5, 12, 25, 50, 75] {
         let (auto, lru) = trainer::lru::traffic(24, percent);
         let (auto, lru) = (auto as f64 / 1e6, lru as f64 / 1e6);
