@@ -102,7 +102,7 @@ fn a_polling_thread_is_no_activity_but_a_save_in_scopes_is() {
     let idle =
         || Some(figure("status_timestamp_seconds")? - figure("last_activity_timestamp_seconds")?);
     drop(enter_step());
-    let _ = highwater::step(|| Err::<(), _>("CUDA_ERROR_OUT_OF_MEMORY"));
+    let _ = highwater::step(|| Err::<(), _>("out of memory"));
     eventually("the failed step", || {
         figure("failed_steps_total").filter(|&steps| steps == 1.0)
     });

@@ -40,6 +40,14 @@ def test_an_exit_that_answers_ctrl_c_is_an_interruption(train):
     assert "Ended   interrupted" in subprocess.check_output(command, text=True)
 
 
+def test_a_gpu_that_refuses_the_context_is_not_taken_for_the_host(train):
+    run = train('raise RuntimeError("CUDA error: out of memory")', code=1, DEVICE="cpu")
+    assert (run.status["exit"]["reason"], run.status["devices"][0]["ooms"]) == ("oom", 0)
+    command = [tool("highwater-report"), "show", run.script.parent / "status"]
+    told = subprocess.check_output(command, text=True) + run.process.stderr
+    assert "CUDA error: out of memory" in told and "Cure" not in told
+
+
 def test_an_immediate_exit_that_was_imported_by_name_keeps_its_status(train):
     assert train(f"{TRAINED}    _exit(5)", code=5).status["exit"]["code"] == 5
 

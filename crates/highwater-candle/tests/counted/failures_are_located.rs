@@ -18,9 +18,7 @@ fn step_that_fails_backward(failure: fn() -> Result<()>) -> Result<()> {
 }
 
 fn out_of_memory() -> Result<()> {
-    Err(Error::msg(
-        "DriverError(CUDA_ERROR_OUT_OF_MEMORY, \"out of memory\")",
-    ))
+    Err(Error::msg("out of memory"))
 }
 
 fn assert_ended(tracker: &Tracker, reason: ExitReason, scope: &str, phase: Phase) {

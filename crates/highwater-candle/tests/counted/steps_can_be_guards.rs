@@ -8,7 +8,7 @@ use highwater::status::ExitReason;
 use highwater::{Phase, Tracker};
 use highwater_candle::{self as hw, Offload, OffloadedAdamW, Scoped};
 
-const REFUSAL: &str = "DriverError(CUDA_ERROR_OUT_OF_MEMORY, \"out of memory\")";
+const REFUSAL: &str = "out of memory";
 
 fn offloaded() -> Result<(Scoped<Linear>, OffloadedAdamW)> {
     let head = |vb: VarBuilder| Ok(Scoped::new("head", linear(64, 64, vb.pp("head"))?));

@@ -63,6 +63,15 @@ impl ErrorText {
         }
     }
 
+    /// Whether it is CUDA's word that a GPU has run out.
+    pub fn is_refusal_of_cuda(&self) -> bool {
+        let names_cuda = self
+            .message
+            .as_ref()
+            .is_some_and(|line| line.contains("CUDA"));
+        names_cuda && self.refusal.is_some_and(|refusal| !refusal.on_host)
+    }
+
     /// Whether `later` is this error on its way out, and not another after this one was handled.
     pub fn leads_to(&self, later: &Self) -> bool {
         let is_quoted = |form: &String| {

@@ -13,6 +13,8 @@ use highwater_status::{ChunkStatus, DeviceId, ExitReason, unix_now};
 use std::sync::Arc;
 use std::time::Instant;
 
+const NO_DEVICE: usize = usize::MAX;
+
 /// An error, and how things stood where it arose.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
@@ -25,7 +27,7 @@ pub(crate) struct Failure {
     /// For each device's index.
     pub snapshots: Vec<(usize, Arc<Snapshot>)>,
     pub chunks: Option<Arc<ChunkStatus>>,
-    /// The index of the device that ran out, or else of the thread's main device.
+    /// The index of the device that ran out, or else of the thread's main device, or `NO_DEVICE`.
     device: usize,
     details: Details,
     at: Instant,
@@ -118,6 +120,10 @@ impl Failure {
         };
         if device.id() != DeviceId::Cpu {
             crate::source::refresh_gpus();
+        } else if self.text.is_refusal_of_cuda() {
+            // A full GPU has refused the process its context, and the host is not to blame.
+            self.device = NO_DEVICE;
+            return;
         }
         self.details = device.details();
         if device.probe().observation_point.is_some() {
