@@ -195,12 +195,14 @@ impl DryRun {
 
     /// Measures with the current tracker, or else with a private one.
     fn tracked<T>(&self, f: impl FnOnce() -> Result<T>) -> Result<T> {
-        if highwater::is_active() {
-            return f();
-        }
         let device = device_id(&self.settings.device).unwrap_or_default();
-        let tracker = Tracker::builder().device(device).publish(false).build();
-        let _attached = tracker.attach();
-        f()
+        let own = || Tracker::builder().device(device).publish(false).build();
+        let tracker = (!highwater::is_active()).then(own);
+        let _attached = tracker.as_ref().map(Tracker::attach);
+        let outcome = f();
+        // Until then the pool keeps all that a pass has taken, and the driver may have no room left
+        // for a kernel or a stream.
+        let released = self.settings.device.synchronize();
+        outcome.and_then(|value| released.map(|()| value))
     }
 }

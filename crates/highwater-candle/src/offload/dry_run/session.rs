@@ -16,7 +16,7 @@ use candle_core::{Error, Result, Tensor};
 use candle_nn::VarBuilder;
 use highwater::adapter::uncounted;
 use highwater::status::Period;
-use highwater::{Phase, Profile, is_out_of_memory};
+use highwater::{Phase, Profile};
 
 /// A run that leaves more bytes than this behind has made a library allocate a buffer for good.
 const LIBRARY_BUFFER: u64 = 16 << 10;
@@ -116,16 +116,8 @@ impl<'a, M, L: FnMut(&M, &[Tensor]) -> Result<Tensor>> Session<'a, M, L> {
         let spare = room.map_or(u64::MAX, |room| {
             (room / 4 * 3).saturating_sub(baseline + peak)
         });
-        let mut shares = most_kept.div_ceil(spare.max(1)).clamp(1, MOST_SHARES);
-        let plain = loop {
-            match self.plain_pass(&batch, baseline, shares as usize) {
-                // One share may have a far larger weight than the others.
-                Err(error) if is_out_of_memory(&error) && shares < MOST_SHARES => {
-                    shares = MOST_SHARES.min(4 * shares);
-                }
-                outcome => break outcome?,
-            }
-        };
+        let shares = most_kept.div_ceil(spare.max(1)).clamp(1, MOST_SHARES);
+        let plain = self.plain_pass(&batch, baseline, shares as usize)?;
         Ok(Measured {
             profile,
             offloaded,
