@@ -54,6 +54,7 @@ def test_batches_are_a_leak_if_they_wait_for_the_garbage_collector(train, has_cy
     run = train(f"""
         import gc
         gc.disable()
+        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":16:8"
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
         batches = []
         for step in range(1, 25):

@@ -230,6 +230,9 @@ fn a_described_step_tells_the_batch_and_what_grows_with_it() {
         "{:?}",
         device.largest_batch
     );
-    let largest = &device.worst.as_ref().unwrap().blocks[0];
-    assert_eq!(largest.tensor.as_deref(), Some("f32 [2048, 256]"));
+    // On a GPU, the scratch space of a sum is larger.
+    let blocks = device.worst.iter().flat_map(|worst| &worst.blocks);
+    let mut tensors = blocks.map(|block| block.tensor.as_deref());
+    let largest = tensors.find(|it| it.is_none_or(|it| !it.starts_with("u8")));
+    assert_eq!(largest, Some(Some("f32 [2048, 256]")));
 }

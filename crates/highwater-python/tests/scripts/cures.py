@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-M_MMAP_THRESHOLD = -3
+M_MMAP_THRESHOLD, M_ARENA_MAX = -3, -8
 CURED = "--cured" in sys.argv
 torch.manual_seed(0)
 
@@ -174,6 +174,8 @@ def adversaries():
 def limit_memory(more):
     # Otherwise glibc moves large blocks to its heap, whose gaps take up to half of the limit.
     ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 20)
+    # A new thread's arena would take 64 MiB of the limit, at a moment that varies.
+    ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
     with open("/proc/self/statm") as file:
         size = int(file.read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (size + more, resource.RLIM_INFINITY))
