@@ -111,7 +111,8 @@ class Worker:
         self.requests, theirs = multiprocessing.Pipe()
         # CUDA can't start in the fork of a process that has asked for it.
         context = multiprocessing.get_context("spawn")
-        context.Process(target=serve, args=(name, theirs)).start()
+        self.process = context.Process(target=serve, args=(name, theirs), daemon=True)
+        self.process.start()
         theirs.close()
 
     def take_turn(self, way: str) -> float:
@@ -176,6 +177,7 @@ def compare(name: str, cores: list[int], steps: int, floor: Path) -> None:
     after = take_turns(plain, often, rarely | histories, rounds)
     for worker in workers:
         worker.requests.send("")
+        worker.process.join()
     seconds = statistics.mean(own for own, _ in after.pop("plain"))
     lines = [f"{name}: {rounds * LOOPS[name][0]:,} steps of {seconds * 1e3:.3f} ms"]
     for way in (*often, *rarely, *histories):

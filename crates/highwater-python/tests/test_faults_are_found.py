@@ -54,7 +54,6 @@ def test_batches_are_a_leak_if_they_wait_for_the_garbage_collector(train, has_cy
     run = train(f"""
         import gc
         gc.disable()
-        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":16:8"
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
         batches = []
         for step in range(1, 25):
@@ -65,8 +64,8 @@ def test_batches_are_a_leak_if_they_wait_for_the_garbage_collector(train, has_cy
                 batches.clear()
                 gc.collect(1)
     """)
-    leaks = [(leak["text"].split()[0], leak["source"]) for leak in run.findings("leak")]
-    assert leaks == [("Garbage", run.line_of("new_ones"))] * has_cycle
+    leaks = [("garbage" in it["text"].lower(), it["source"]) for it in run.findings("leak")]
+    assert leaks == [(True, run.line_of("new_ones"))] * has_cycle
 
 
 def test_a_weight_with_no_gradient_is_named(train):

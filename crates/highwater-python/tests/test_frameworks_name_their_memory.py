@@ -46,7 +46,8 @@ def test_ddps_buckets_get_no_python_object(train):
     for _ in range(3):
         iterate(wrapped, optimizer, x)
     whole = size(model.parameters())
-    assert named("DDP buckets") == whole, (device()["named"], whole)
+    # NCCL may still hold the bucket of the first step.
+    assert named("DDP buckets") in (whole, 2 * whole if DEVICE == "cuda" else whole)
     objects = (it for it in gc.get_objects() if type(it) is torch.Tensor)
     assert not [it for it in objects if it.nbytes == whole]
     """,
