@@ -10,10 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 const VACANT: usize = 0;
-/// How many neighbouring buckets an address may go to.
+/// An address may go to so many neighbouring buckets in each of these parts of the set: its first
+/// 256th, its first eighth, and the whole.
 const REACH: usize = 2;
-/// The buckets that are tried first are one part in this many.
-const SMALL_PART: usize = 32;
+const PARTS: [usize; 3] = [256, 8, 1];
 /// The usual alignment of a block.
 const UNIT: usize = 16;
 /// 2⁶⁴ over the golden ratio. Its multiples spread out evenly.
@@ -64,11 +64,11 @@ impl<const BUCKETS: usize, const KEYS: usize> AddressSet<BUCKETS, KEYS> {
     /// which has room for a usual program's addresses and stays in the processor's cache.
     fn slots(&self, key: usize) -> impl Iterator<Item = &AtomicUsize> {
         let fraction = (key as u64).wrapping_mul(SPREAD) >> 32;
-        let among = |buckets: &[Bucket]| ((fraction * buckets.len() as u64) >> 32) as usize;
-        let (small, large) = self.buckets.split_at(BUCKETS.div_ceil(SMALL_PART));
-        let first = among(large);
-        let further = (first..first + REACH).map(|index| &large[index % large.len()]);
-        (std::iter::once(&small[among(small)]).chain(further)).flat_map(|bucket| &bucket.0)
+        let indices = PARTS.into_iter().flat_map(move |part| {
+            let first = ((fraction * BUCKETS.div_ceil(part) as u64) >> 32) as usize;
+            first..first + REACH
+        });
+        indices.flat_map(|index| &self.buckets[index % BUCKETS].0)
     }
 
     /// Returns false if there is no room for `address`.
@@ -128,7 +128,7 @@ mod tests {
 
     #[test]
     fn a_set_that_is_half_full_takes_the_layouts_of_real_heaps() {
-        static SET: AddressSet<{ 1 << 15 }> = AddressSet::new();
+        static SET: AddressSet<{ 1 << 18 }> = AddressSet::new();
         // Small blocks side by side, a size class, whole pages, and 64 arenas with like contents.
         let layouts: [fn(usize) -> usize; 5] = [
             |nth| nth * 32,
@@ -138,10 +138,10 @@ mod tests {
             |nth| (nth % 64) * (64 << 20) + nth / 64 * 48,
         ];
         for (number, layout) in layouts.into_iter().enumerate() {
-            let addresses = (0..1 << 17).map(|nth| 0x7f00_0000_0000 + layout(nth));
+            let addresses = (0..1 << 20).map(|nth| 0x7f00_0000_0000 + layout(nth));
             let taken: Vec<_> = addresses.filter(|&address| SET.insert(address)).collect();
-            let refused = (1 << 17) - taken.len();
-            assert!(refused < 130, "layout {number} has {refused} refusals");
+            let refused = (1 << 20) - taken.len();
+            assert!(refused < 1000, "layout {number} has {refused} refusals");
             assert!(taken.into_iter().all(|address| SET.remove(address)));
         }
     }

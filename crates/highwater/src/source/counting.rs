@@ -46,8 +46,8 @@ impl<A> CountingAllocator<A> {
     }
 }
 
-/// Highwater's own blocks. One that finds no room here is counted, from its allocation to its free.
-static OWN_BLOCKS: AddressSet<{ 1 << 15 }> = AddressSet::new();
+/// Highwater's own blocks, of which a million find room. One that doesn't is counted until its free.
+static OWN_BLOCKS: AddressSet<{ 1 << 18 }> = AddressSet::new();
 
 #[inline]
 fn count(bytes: i64, align: usize) {
