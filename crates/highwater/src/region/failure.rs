@@ -4,6 +4,7 @@ use super::error_text::ErrorText;
 use super::frame::Context;
 use super::thread_number;
 use crate::accounting::books::Books;
+use crate::accounting::device::Device;
 use crate::accounting::history::OutOfMemoryRecord;
 use crate::accounting::position::Position;
 use crate::accounting::snapshot::{FailureRecord, Snapshot};
@@ -12,8 +13,6 @@ use highwater_runtime::Lock;
 use highwater_status::{ChunkStatus, DeviceId, ExitReason, unix_now};
 use std::sync::Arc;
 use std::time::Instant;
-
-const NO_DEVICE: usize = usize::MAX;
 
 /// An error, and how things stood where it arose.
 #[derive(Clone, Debug)]
@@ -27,8 +26,8 @@ pub(crate) struct Failure {
     /// For each device's index.
     pub snapshots: Vec<(usize, Arc<Snapshot>)>,
     pub chunks: Option<Arc<ChunkStatus>>,
-    /// The index of the device that ran out, or else of the thread's main device, or `NO_DEVICE`.
-    device: usize,
+    /// The index of the device that ran out, or else of the thread's main device.
+    device: Option<usize>,
     details: Details,
     at: Instant,
     /// For a panic whose message isn't known yet: the error before it, which it may have unwrapped.
@@ -52,11 +51,15 @@ impl Failure {
             thread: Some(thread_number::current()),
             snapshots: snapshots.collect(),
             chunks: books.chunks.status().map(Arc::new),
-            device,
+            device: Some(device),
             details: Details::default(),
             at: Instant::now(),
             error_before: None,
         }
+    }
+
+    fn device<'a>(&self, books: &'a Books) -> Option<&'a Device> {
+        books.devices.get(self.device?)
     }
 
     /// How the device at fault stood.
@@ -64,7 +67,7 @@ impl Failure {
         let (_, snapshot) = self
             .snapshots
             .iter()
-            .find(|(index, _)| *index == self.device)?;
+            .find(|(index, _)| Some(*index) == self.device)?;
         Some(snapshot)
     }
 
@@ -79,8 +82,7 @@ impl Failure {
 
     /// Makes this the failure that the status shows.
     pub fn show(&self, books: &Books) {
-        let (Some(device), Some(snapshot)) = (books.devices.get(self.device), self.snapshot())
-        else {
+        let (Some(device), Some(snapshot)) = (self.device(books), self.snapshot()) else {
             return;
         };
         let record = FailureRecord {
@@ -98,12 +100,7 @@ impl Failure {
     /// program has then handled this error, however alike the next one's text is.
     fn has_later_refusal(&self, books: &Books) -> bool {
         let own = self.snapshot().and_then(|snapshot| snapshot.refusal);
-        let latest = || {
-            books
-                .devices
-                .get(self.device)?
-                .with(|account| account.refusal())?
-        };
+        let latest = || self.device(books)?.with(|account| account.refusal())?;
         self.text.reason == ExitReason::OutOfMemory
             && latest().is_some_and(|latest| own.is_none_or(|own| own.number < latest.number))
     }
@@ -112,17 +109,15 @@ impl Failure {
         let is_on_host = self.text.refusal.is_some_and(|refusal| refusal.on_host);
         let host = books.devices.index_of(DeviceId::Cpu).filter(|_| is_on_host);
         let refusing = self.snapshots.iter().find(|(_, at)| at.refusal.is_some());
-        self.device = host
-            .or(refusing.map(|(index, _)| *index))
-            .unwrap_or(self.device);
-        let Some(device) = books.devices.get(self.device) else {
+        self.device = host.or(refusing.map(|(index, _)| *index)).or(self.device);
+        let Some(device) = self.device(books) else {
             return;
         };
         if device.id() != DeviceId::Cpu {
             crate::source::refresh_gpus();
         } else if self.text.is_refusal_of_cuda() {
             // A full GPU has refused the process its context, and the host is not to blame.
-            self.device = NO_DEVICE;
+            self.device = None;
             return;
         }
         self.details = device.details();
