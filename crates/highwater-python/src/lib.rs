@@ -17,6 +17,7 @@ mod setters;
 #[cfg(feature = "otlp")]
 mod spans;
 mod text;
+mod vectorcall;
 
 use highwater::Tracker;
 use highwater::adapter::{self, BlockEvents, Framework};

@@ -2,10 +2,10 @@
 //!
 //! A property in Python would slow every read, and torch.compile and `__torch_function__` know these
 //! attributes by their descriptors. So the descriptors stay, and only their setters are exchanged.
-//! The rule in `calls` for frames that run Python holds here too.
+//! The rule in `vectorcall` for frames that run Python holds here too.
 #![allow(unsafe_code)]
 
-use crate::calls::{Object, Py_DecRef, PyObject_CallFunction};
+use crate::vectorcall::{Object, Py_DecRef, PyObject_CallFunction};
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
