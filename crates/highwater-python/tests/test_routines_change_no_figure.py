@@ -69,3 +69,31 @@ def test_no_routine_goes_backward_during_another_threads_search(train):
         tell(overlaps=sum(overlaps))
     """)
     assert run.printed == {"overlaps": 0}
+
+
+def test_ctrl_c_during_the_hand_over_leaves_no_step_open(train):
+    run = train("""
+        from highwater import _start
+        loop, interruptions = _start.session().loops.current(), []
+
+        def interrupt(frame, event, function):
+            if event == "c_return" and function.__name__ == "stop" and not interruptions:
+                interruptions.append(step)
+                raise KeyboardInterrupt
+
+        optimizer = torch.optim.SGD(model.parameters(), 0.0)
+        for step in range(120):
+            loss = model(x[:4])
+            try:
+                if step >= 100 and loop.is_lent:
+                    sys.setprofile(interrupt)
+                    with highwater.scope("late"):
+                        pass
+            except KeyboardInterrupt:
+                pass
+            sys.setprofile(None)
+            loss.backward()
+            optimizer.step()
+        tell(interruptions=len(interruptions))
+    """)
+    assert (run.printed["interruptions"], run.status["steps"]) == (1, 120)

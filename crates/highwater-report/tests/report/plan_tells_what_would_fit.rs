@@ -442,6 +442,10 @@ fn what_the_evidence_cannot_tell_is_refused_with_a_way_out() {
         &report("plan run", &[("run", &clean())]).err,
         &["has no evidence"],
     );
+    let mut huge = JOB.evidence();
+    huge.devices[0].traces.clear();
+    huge.devices[0].traces_omitted = 1;
+    assert_has(&run("--batch 8", &huge).err, &["too many blocks"]);
 }
 
 #[test]

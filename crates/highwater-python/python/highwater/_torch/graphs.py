@@ -72,9 +72,9 @@ class Graphs:
         self, step: int, module: Module, workload: Workload, is_evaluation: bool
     ) -> Pass | None:
         self.calls, self.step = self.calls + 1, step
-        surplus = self.calls - self.usual_calls
         if self.calls <= self.unfollowed_calls() and not is_evaluation:
             return None
+        surplus = self.calls - self.usual_calls
         if surplus > MOST_FOLLOWED and surplus.bit_count() > 1:
             return None
         key = hash((place_of_call(), is_evaluation))

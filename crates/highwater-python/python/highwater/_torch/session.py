@@ -88,6 +88,7 @@ class Session:
     def catch_up(self) -> None:
         """Looks for what has changed since the last step, as a console's cells may have done."""
         self.model_data.mark_replaced()
+        # The search needs the count of steps that a routine may still hold.
         self.loops.current()
         self.loops.holders.check(None, is_last=True)
 
