@@ -17,7 +17,7 @@ struct Shapes;
 impl EachWeight for Shapes {
     fn visit<const D: usize>(&mut self, place: &Place, weight: &Param<Tensor<D>>) {
         let dtype = weight.is_initialized().then(|| weight.dtype().name());
-        adapter::note_weight(&place.path(), &weight.lazy_shape().dims::<D>(), dtype);
+        adapter::note_weight(place.path(), &weight.lazy_shape().dims::<D>(), dtype);
     }
 }
 

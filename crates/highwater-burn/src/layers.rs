@@ -4,9 +4,10 @@
 use highwater::adapter::{scope_inside, scope_inside_at};
 use highwater::{Guard, ScopeId};
 use std::fmt::Display;
+use std::sync::Arc;
 
 /// Nested scopes, outermost first.
-pub(crate) type Path = Vec<ScopeId>;
+pub(crate) type Path = Arc<[ScopeId]>;
 
 /// How many scopes two paths begin with alike.
 pub(crate) fn shared_length(a: &[ScopeId], b: &[ScopeId]) -> usize {
@@ -23,12 +24,11 @@ fn parts(name: &str) -> Vec<&str> {
         .collect()
 }
 
-fn resolve(mut parent: Option<ScopeId>, parts: &[&str]) -> Path {
-    let next = |part: &&str| {
+fn resolve(mut parent: Option<ScopeId>, parts: &[&str]) -> impl Iterator<Item = ScopeId> {
+    parts.iter().map_while(move |part| {
         parent = scope_inside(parent, part);
         parent
-    };
-    parts.iter().map_while(next).collect()
+    })
 }
 
 /// Where the program is.
@@ -40,11 +40,8 @@ pub(crate) struct Layers {
 }
 
 impl Layers {
-    fn floor(&self) -> Path {
-        self.by_hand
-            .last()
-            .map(|it| it.0.clone())
-            .unwrap_or_default()
+    fn floor(&self) -> Vec<ScopeId> {
+        self.by_hand.last().map_or(&[][..], |it| &it.0).to_vec()
     }
 
     /// The path for a layer of the module tree. It keeps its own name inside a scope of the user's.
@@ -55,7 +52,7 @@ impl Layers {
                 path.push(scope);
             }
         }
-        path
+        path.into()
     }
 
     /// The path for a scope of the user's. Its name starts at the one around it, or at the root.
@@ -63,10 +60,9 @@ impl Layers {
         let (mut path, parts) = (self.floor(), parts(name));
         let (last, parents) = parts.split_last().unwrap_or((&name, &[]));
         path.extend(resolve(path.last().copied(), parents));
-        let way_back = path[..shared_length(&self.path, &path)].to_vec();
+        let way_back = path[..shared_length(&self.path, &path)].into();
         path.extend(scope_inside_at(path.last().copied(), last, source));
-        self.by_hand.push((path.clone(), way_back));
-        path
+        self.by_hand.push_mut((path.into(), way_back)).0.clone()
     }
 
     /// The path after that scope.
@@ -78,7 +74,7 @@ impl Layers {
 /// The scopes that are being measured. On a GPU they follow a little behind the program.
 #[derive(Default)]
 pub(crate) struct OpenScopes {
-    path: Path,
+    path: Vec<ScopeId>,
     guards: Vec<Guard>,
 }
 

@@ -44,6 +44,7 @@ mod names;
 mod optimizer_state;
 mod prefix;
 mod primitive;
+mod route;
 mod session;
 mod tags;
 mod ticks;

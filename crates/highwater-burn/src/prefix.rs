@@ -31,9 +31,9 @@ impl Prefix {
         })
     }
 
-    pub fn before(&self, path: String) -> String {
+    pub fn before(&self, path: &str) -> String {
         match self.0.is_empty() {
-            true => path,
+            true => path.to_owned(),
             false => format!("{}.{path}", self.0),
         }
     }

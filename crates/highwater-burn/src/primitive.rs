@@ -77,10 +77,22 @@ pub(crate) fn node(tensor: &DispatchTensor) -> Option<u64> {
     with_autodiff!(tensor, |it| it.is_tracked().then(|| it.id().value))
 }
 
-/// How many operations deep a tensor lies in its graph, if it is in one. The backward pass runs the
-/// deepest operations first.
-pub(crate) fn depth(tensor: &DispatchTensor) -> Option<usize> {
-    with_autodiff!(tensor, |it| it.is_tracked().then(|| order(&it.node()))?)
+/// The end of a graph.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Loss {
+    pub node: u64,
+    /// How many operations deep it lies. The backward pass runs the deepest operations first.
+    pub depth: usize,
+}
+
+impl Loss {
+    /// Returns `None` unless the tensor is the result of an operation in a graph.
+    pub fn of(tensor: &DispatchTensor) -> Option<Self> {
+        Some(Self {
+            node: node(tensor)?,
+            depth: with_autodiff!(tensor, |it| order(&it.node())).filter(|&depth| depth > 0)?,
+        })
+    }
 }
 
 /// burn tells a node's depth only in print. A node of ours on top of it would know it too, but

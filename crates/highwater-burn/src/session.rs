@@ -7,9 +7,10 @@ use crate::gpu::Gpu;
 use crate::graph::Graph;
 use crate::layers::{Layers, OpenScopes, Path};
 use crate::names::name_workspaces;
-use crate::primitive::Extent;
-use crate::ticks::Listener;
-use crate::timeline::{Level, Timeline, Trained};
+use crate::primitive::{Extent, Loss};
+use crate::route::Route;
+use crate::ticks::{self, Listener};
+use crate::timeline::{Timeline, Trained};
 use crate::watch::{Reach, Watch};
 use burn::backend::DispatchTensor;
 use burn::backend::autodiff::grads::Gradients;
@@ -18,6 +19,7 @@ use highwater::{Guard, Kind, Phase};
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fmt::Display;
+use std::rc::Rc;
 
 thread_local! {
     /// Innermost last.
@@ -52,8 +54,8 @@ pub(crate) struct Session {
     region: Option<Guard>,
     pub watch: Watch,
     pub timeline: Timeline,
-    /// What the backward pass has yet to run, the next one last.
-    levels: Vec<Level>,
+    /// That of the latest backward pass.
+    route: Option<Rc<Route>>,
     /// The gradients of the step's earlier backward passes, and those of the latest.
     pub gradients: Booking,
     new_gradients: Booking,
@@ -156,7 +158,7 @@ impl Session {
             region,
             watch,
             timeline: Timeline::default(),
-            levels: Vec::new(),
+            route: None,
             gradients: Booking::new(Kind::Gradients),
             new_gradients: Booking::new(Kind::Gradients),
             witnesses: Vec::new(),
@@ -185,6 +187,9 @@ impl Session {
 
     /// Does `action` when the operations so far have run. On the host that is now.
     pub fn at_border(&mut self, action: impl FnOnce(&mut Self) + 'static) {
+        if !self.watch.has_gpu() {
+            return action(self);
+        }
         self.waiting.push_back(Box::new(action));
         self.watch.each(Reach::Observed, Gpu::add_border);
         self.catch_up();
@@ -229,7 +234,7 @@ impl Session {
     pub fn switch_to(&mut self, phase: Option<Phase>) {
         name_workspaces();
         if !std::mem::take(&mut self.layers.path).is_empty() {
-            self.timeline.begin_leg(Path::new());
+            self.timeline.begin_leg(Path::default());
         }
         self.scopes.go_to(&[]);
         self.phase = None;
@@ -266,7 +271,7 @@ impl Session {
         }
     }
 
-    /// Begins the backward phase, and returns whether it should tell [`LISTENER`].
+    /// Begins the backward phase, and returns whether it should be [`followed`].
     pub fn begin_backward(&mut self, loss: impl FnOnce() -> DispatchTensor) -> bool {
         self.settle(Reach::All);
         self.gradients.absorb(&mut self.new_gradients);
@@ -287,7 +292,7 @@ impl Session {
     /// Ends the passes, and lets go of their weights, which the optimizer may update in place.
     pub fn prepare_update(&mut self) {
         self.end_phase();
-        (self.timeline, self.levels) = Default::default();
+        self.timeline = Timeline::default();
         self.gradients.absorb(&mut self.new_gradients);
     }
 
@@ -316,47 +321,47 @@ impl Session {
     }
 }
 
-/// Follows a backward pass through the layers.
-pub(crate) const LISTENER: Listener = Listener {
-    begin: |graph| _ = with(|session| session.plan_backward(graph)),
-    tick: |depth, gradients| _ = with(|session| session.pass_level(depth, gradients)),
-};
+/// A tensor whose backward pass is that of `loss`, and is followed through the layers.
+pub(crate) fn followed(mut tensor: DispatchTensor) -> DispatchTensor {
+    const LISTENER: Listener = Listener {
+        begin: |loss, graph| _ = with(|session| session.begin_route(loss, graph)),
+        tick: |depth, gradients| _ = with(|session| session.pass_depth(depth, gradients)),
+    };
+    with(|session| {
+        let loss = Loss::of(&tensor)?;
+        session.route = Route::known(&session.timeline, loss);
+        let ladder = session.route.as_deref().map(Route::ladder);
+        ticks::attach(&mut tensor, loss, LISTENER, ladder);
+        Some(())
+    });
+    tensor
+}
 
 impl Session {
-    fn plan_backward(&mut self, graph: &Graph) {
-        self.levels = self.timeline.levels(graph);
-        self.enter_next_level();
-    }
-
-    fn enter_next_level(&mut self) {
-        if let Some(path) = self
-            .levels
-            .last_mut()
-            .map_or(Some(Path::new()), |it| it.path.take())
-        {
-            self.go_to(path);
-        }
+    fn begin_route(&mut self, loss: Loss, graph: &dyn Fn() -> Graph) {
+        let route =
+            (self.route).get_or_insert_with(|| Route::learn(&self.timeline, loss, &graph()));
+        let start = route.start.clone();
+        self.go_to(start);
     }
 
     /// A weight that was reshaped for its use gets its gradient only at the end of the pass. Until
     /// then the gradient has the reshape's node, and counts by the weight's size.
-    fn pass_level(&mut self, depth: usize, gradients: &Gradients) {
-        let due = self.levels.pop().unwrap_or_default().weights;
+    fn pass_depth(&mut self, depth: usize, gradients: &Gradients) {
+        let stop = self.route.as_ref().and_then(|route| route.stop_at(depth));
+        let uses = self.timeline.uses.iter().rev().map(|(_, weight)| weight);
         let real = |it: &Trained| Extent::of_gradient(&it.tensor, gradients);
         let found: Vec<_> = match depth {
-            1 => (self.timeline.trained())
-                .filter_map(|it| Some((it.device, it.id, real(it)?)))
-                .collect(),
-            _ => (due.iter())
+            1 => (uses.filter_map(|it| Some((it.device, it.id, real(it)?)))).collect(),
+            _ => (stop.iter().flat_map(|stop| &stop.uses))
+                .filter_map(|&back| self.timeline.used_before(back))
                 .map(|it| {
-                    (
-                        it.device,
-                        it.id,
-                        real(it).unwrap_or(Extent::by_shape(&it.tensor)),
-                    )
+                    let extent = real(it).unwrap_or_else(|| Extent::by_shape(&it.tensor));
+                    (it.device, it.id, extent)
                 })
                 .collect(),
         };
+        let path = stop.map(|stop| stop.path.clone());
         if !found.is_empty() {
             self.at_border(|session| {
                 for (device, id, extent) in found {
@@ -364,6 +369,8 @@ impl Session {
                 }
             });
         }
-        self.enter_next_level();
+        if let Some(path) = path {
+            self.go_to(path);
+        }
     }
 }

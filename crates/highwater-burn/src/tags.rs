@@ -36,7 +36,7 @@ impl Reparameterization for Tag {
             session.enter_layer(&weight.layer);
             let is_trained = session.is_step() && base.is_require_grad();
             if let Some(device) = Memory::of(&base.device()).filter(|_| is_trained) {
-                session.timeline.add_weight(Trained {
+                session.timeline.add_use(Trained {
                     id: weight.id,
                     device: device.id(),
                     tensor: base.clone().into_dispatch(),
@@ -69,7 +69,8 @@ impl EachWeight for Tagger<'_> {
             id: weight.id,
             layer: self.prefix.before(place.layer()),
         };
-        self.by_path.insert(place.path(), Arc::new(identity));
+        self.by_path
+            .insert(place.path().to_owned(), Arc::new(identity));
     }
 }
 

@@ -148,7 +148,7 @@ impl EachWeight for Survey<'_> {
         let gradient = gradient_of::<D>(self.gradients, weight.id);
         if weight.is_initialized() && weight.is_require_grad() {
             let extent = Extent::of(&weight.base().into_dispatch());
-            note_gradient(device, &place.path(), extent.bytes, gradient.is_some());
+            note_gradient(device, place.path(), extent.bytes, gradient.is_some());
             if self.is_described {
                 facts::describe(device, place, weight, extent);
             }
@@ -163,7 +163,7 @@ struct Rehearse<'a>(Rehearsal, &'a [&'a GradientsParams]);
 impl EachWeight for Rehearse<'_> {
     fn visit<const D: usize>(&mut self, place: &Place, weight: &Param<Tensor<D>>) {
         if let Some(gradient) = gradient_of::<D>(self.1, weight.id) {
-            self.0.update(place.path(), weight.id, &gradient);
+            self.0.update(place.path().to_owned(), weight.id, &gradient);
         }
     }
 }

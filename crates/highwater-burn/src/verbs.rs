@@ -3,7 +3,6 @@
 use crate::error::StepError;
 use crate::facts;
 use crate::session::{self, Purpose, Running, Session};
-use crate::ticks;
 use crate::tracked::{Tracked, devices_in_use};
 use crate::update::Update;
 use burn::module::Module;
@@ -172,7 +171,10 @@ pub fn backward<const D: usize>(loss: &Tensor<D>) -> Gradients {
     as_phase(|| {
         let is_followed = session::with(|it| it.begin_backward(|| loss.clone().into_dispatch()));
         let gradients = match is_followed {
-            Some(true) => uncounted(|| ticks::attach(loss, session::LISTENER)).backward(),
+            Some(true) => {
+                let followed = || session::followed(loss.clone().into_dispatch());
+                uncounted(|| Tensor::<D>::from_dispatch(followed())).backward()
+            }
             _ => loss.backward(),
         };
         session::with(Session::end_phase);

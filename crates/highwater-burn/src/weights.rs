@@ -3,9 +3,13 @@
 use burn::module::{Module, ModuleVisitor, Param};
 use burn::tensor::Tensor;
 
-/// The fields that lead to a weight, each with the kind of its container.
+/// The fields that lead to a weight.
 #[derive(Default)]
-pub(crate) struct Place(Vec<(String, Container)>);
+pub(crate) struct Place {
+    path: String,
+    /// For each field, the length of the path before it, and the kind of its container.
+    fields: Vec<(usize, Container)>,
+}
 
 #[derive(PartialEq, Eq)]
 enum Container {
@@ -19,27 +23,33 @@ enum Container {
 
 impl Place {
     /// `blocks.3.fc.weight`, as burn spells it.
-    pub fn path(&self) -> String {
-        self.join(self.0.len())
+    pub fn path(&self) -> &str {
+        &self.path
     }
 
     /// The module that holds the weight: `blocks.3.fc`. A weight of the root is its own layer.
-    pub fn layer(&self) -> String {
-        let outside_adapter = self.0.iter().take_while(|it| it.1 != Container::Weight);
+    pub fn layer(&self) -> &str {
+        let outside_adapter = (self.fields.iter()).take_while(|it| it.1 != Container::Weight);
         let fields = outside_adapter
             .enumerate()
             .filter(|(_, it)| matches!(it.1, Container::Module | Container::Linear));
-        self.join(fields.last().map_or(0, |(field, _)| field).max(1))
+        let length = fields.last().map_or(0, |(field, _)| field).max(1);
+        &self.path[..self.fields.get(length).map_or(self.path.len(), |it| it.0)]
     }
 
     /// Whether the weight is a field of burn's own `Linear`.
     pub fn is_in_linear(&self) -> bool {
-        self.0.last().is_some_and(|it| it.1 == Container::Linear)
+        (self.fields.last()).is_some_and(|it| it.1 == Container::Linear)
     }
 
-    fn join(&self, length: usize) -> String {
-        let names: Vec<_> = self.0.iter().take(length).map(|it| it.0.as_str()).collect();
-        names.join(".")
+    fn enter(&mut self, name: &str, container: Container) {
+        let dot = if self.fields.is_empty() { "" } else { "." };
+        self.fields.push((self.path.len(), container));
+        self.path.extend([dot, name]);
+    }
+
+    fn leave(&mut self) {
+        self.path.truncate(self.fields.pop().map_or(0, |it| it.0));
     }
 }
 
@@ -63,11 +73,11 @@ impl<E: EachWeight> ModuleVisitor for Walk<'_, E> {
             "Struct:Linear" => Container::Linear,
             _ => Container::Module,
         };
-        self.0.0.push((name.to_owned(), container));
+        self.0.enter(name, container);
     }
 
     fn exit_module(&mut self, _: &str, _: &str) {
-        self.0.0.pop();
+        self.0.leave();
     }
 
     fn visit_float<const D: usize>(&mut self, weight: &Param<Tensor<D>>) {

@@ -178,3 +178,25 @@ fn a_transformers_blocks_each_free_what_they_kept() {
         assert_near(-retained(path, Backward), kept, kept / 4);
     }
 }
+
+/// All these graphs have one shape. Some passes follow an earlier one's route, and others mustn't.
+#[test]
+fn the_backward_pass_follows_a_forward_pass_that_changes() {
+    let (_turn, job) = (turn(), Job::start());
+    let (mut model, mut optimizer) = (hw::track(Net::new(&flex())), SgdConfig::new().init());
+    for used in [[0, 1], [0, 1], [0, 1], [2, 1], [0, 1], [1, 2], [2, 1]] {
+        let step = hw::enter_step();
+        let x = Tensor::ones([ROWS, WIDTH], &flex());
+        let y = used.iter().fold(x, |x, &it| model.blocks[it].forward(x));
+        let loss = model.head.forward(y).square().mean();
+        model = update(model, &mut optimizer, loss);
+        step.finish().unwrap();
+
+        let device = job.device();
+        let row = |block, layer| device.scope(&format!("blocks.{block}.{layer}"), Backward);
+        assert_near(-row(used[1], "down").unwrap().retained, WIDTH_BYTES, SLACK);
+        assert_near(-row(used[1], "up").unwrap().retained, HIDDEN_BYTES, SLACK);
+        assert!(row(used[0], "down").is_some());
+        assert!(row(3 - used[0] - used[1], "down").is_none(), "{used:?}");
+    }
+}
