@@ -6,7 +6,7 @@ package `highwater`, and downloads nothing.
 Highwater can't be switched off in a process, and two processes differ by more than it costs. So two
 processes take turns on the same cores, first both without it, and the figure is how far its start
 changes their ratio. The first one also takes turns with PyTorch's history switched on. A third, the
-control, starts nothing, and a fourth the empty hooks of `floor.cpp`. The clock is the CPU time of all
+control, starts nothing, and two more the hooks of `floor.cpp`. The clock is the CPU time of all
 of a process's threads, except for the loop `busy`, which needs the GPU to itself and is timed by the wall.
 """
 
@@ -37,7 +37,8 @@ LOOPS = {
     "busy": (5, 1),
 }
 HISTORIES = {"history": None, "history with stacks": "all"}
-# The control, the floor and the histories do nothing rare, so they take only one turn in so many.
+FLOORS = ["floor: blocks", "floor: layers"]
+# The control, the floors and the histories do nothing rare, so they take only one turn in so many.
 RARER = 4
 # CU_CTX_SCHED_BLOCKING_SYNC
 BLOCKING_WAITS = 4
@@ -65,7 +66,19 @@ def build_floor() -> Path:
     return Path(build_for_torch("floor", source, cuda, [python]))
 
 
-def serve(name: str, requests: Connection) -> None:
+def start(tool: str, floor: Path) -> None:
+    if tool == "highwater":
+        import highwater
+
+        highwater.status()
+    elif tool in FLOORS:
+        library = ctypes.PyDLL(str(floor))
+        library.follow_blocks()
+        if tool == FLOORS[-1]:
+            library.follow_layers(ctypes.py_object(torch.nn.Module._call_impl))
+
+
+def serve(name: str, tool: str, floor: Path, requests: Connection) -> None:
     """Takes a turn for each way that it is sent, and answers with a step's seconds."""
     if loops.DEVICE == "cuda":
         # A wait for the GPU would otherwise spin, and count as the host's work.
@@ -82,11 +95,7 @@ def serve(name: str, requests: Connection) -> None:
     clock = time.perf_counter if name == "busy" else time.process_time
     while way := requests.recv():
         if way == "start":
-            import highwater
-
-            highwater.status()
-        if way.endswith(".so"):
-            ctypes.PyDLL(way).install(ctypes.py_object(torch.nn.Module._call_impl))
+            start(tool, floor)
             requests.send(0)
             continue
         if way in HISTORIES:
@@ -94,7 +103,7 @@ def serve(name: str, requests: Connection) -> None:
                 context=HISTORIES[way], stacks="python", max_entries=100_000
             )
         began = clock()
-        for _ in range(0 if way == "start" else steps):
+        for _ in range(steps):
             step()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
@@ -107,11 +116,12 @@ def serve(name: str, requests: Connection) -> None:
 
 
 class Worker:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, tool: str, floor: Path) -> None:
         self.requests, theirs = multiprocessing.Pipe()
         # CUDA can't start in the fork of a process that has asked for it.
         context = multiprocessing.get_context("spawn")
-        self.process = context.Process(target=serve, args=(name, theirs), daemon=True)
+        arguments = (name, tool, floor, theirs)
+        self.process = context.Process(target=serve, args=arguments, daemon=True)
         self.process.start()
         theirs.close()
 
@@ -164,13 +174,15 @@ def describe(pairs: Pairs, before: Pairs, plain_seconds: float) -> str:
 
 def compare(name: str, cores: list[int], steps: int, floor: Path) -> None:
     os.sched_setaffinity(0, cores)
-    plain, measured, control, lowest = workers = [Worker(name) for _ in range(4)]
+    tools = ["plain", "highwater", "control", *(FLOORS if name != "busy" else ())]
+    rarely = {tool: Worker(name, tool, floor) for tool in tools}
+    workers = list(rarely.values())
+    plain, often = rarely.pop("plain"), {"highwater": rarely.pop("highwater")}
     rounds = max(RARER, steps * LOOPS[name][1] // LOOPS[name][0])
-    often, rarely = {"highwater": measured}, {"control": control, "floor": lowest}
     take_turns(plain, often | rarely, {}, RARER)
     before = take_turns(plain, often | rarely, {}, max(RARER, rounds // RARER))
-    measured.take_turn("start")
-    lowest.take_turn(str(floor))
+    for worker in workers:
+        worker.take_turn("start")
     histories = dict.fromkeys(
         HISTORIES if loops.DEVICE == "cuda" and name != "mlp" else (), plain
     )

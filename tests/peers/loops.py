@@ -115,7 +115,7 @@ def mlp() -> Step:
 
 
 def busy() -> Step:
-    """GPT-2 small at a batch that keeps the GPU busy. Four processes must have room for it."""
+    """GPT-2 small at a batch that keeps the GPU busy. Three processes must have room for it."""
     with torch.device(DEVICE):
         model = GPT2LMHeadModel(transformers.GPT2Config(use_cache=False))
         return training(model, torch.randint(model.config.vocab_size, (8, 1024)))

@@ -12,7 +12,7 @@ pub struct Case {
     pub config: Config,
     pub batch: usize,
     pub context: usize,
-    /// How many steps the defaults take, beside as many with no tracker, and as many before.
+    /// How many steps the defaults take, beside as many with no tracker.
     pub steps: usize,
     /// How often all that is repeated with new processes. On the CPU, the layout of a process's heap
     /// decides how many page faults a step has, which moves its time by several percent.
@@ -41,9 +41,9 @@ const GPT2: Case = Case {
     config: Config::GPT2,
     batch: 4,
     context: 256,
-    steps: 150,
+    steps: 1000,
     repeats: 1,
-    others_every: Some(10),
+    others_every: Some(40),
 };
 
 /// GPT-2's graph on tensors so small that the host sets the pace, and hides none of the hooks' time.
@@ -55,8 +55,6 @@ const THIN: Case = Case {
     },
     batch: 1,
     context: 8,
-    steps: 120,
-    others_every: Some(6),
     ..GPT2
 };
 
@@ -83,7 +81,9 @@ pub const CASES: [Case; 5] = [
     Case {
         name: "Thin GPT on the CPU",
         is_on_gpu: false,
+        steps: 120,
         repeats: 20,
+        others_every: Some(6),
         ..THIN
     },
 ];

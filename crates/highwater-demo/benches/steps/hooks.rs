@@ -8,6 +8,9 @@ use crate::timing::median;
 use crate::worker::Worker;
 use anyhow::{Result, ensure};
 
+/// The most steps that find a process's lag, and about how many the control takes afterwards.
+const FEW_STEPS: usize = 200;
+
 /// What the processes of one setting have measured.
 struct Contender {
     setting: Setting,
@@ -35,8 +38,10 @@ pub fn compare(index: usize) -> Result<()> {
     let case = CASES[index];
     let others = (case.others_every.iter()).flat_map(|&every| OTHERS.map(|other| (other, every)));
     // The second process with no tracker checks the method: it should add nothing.
-    let in_each_round = [NO_TRACKER, DEFAULTS, NO_TRACKER].map(|setting| (setting, 1));
-    let settings = in_each_round.into_iter().chain(others);
+    let control = (NO_TRACKER, case.steps.div_ceil(FEW_STEPS));
+    let settings = [(NO_TRACKER, 1), (DEFAULTS, 1), control]
+        .into_iter()
+        .chain(others);
     let contender = |(setting, every)| Contender {
         setting,
         every,
@@ -69,7 +74,13 @@ fn take_turns(index: usize, all: &mut [Contender], random: &mut fastrand::Rng) -
 
     let mut take_steps = |is_tracked: bool| {
         let mut pairs = vec![Vec::new(); all.len()];
-        for round in 0..CASES[index].steps {
+        let steps = CASES[index].steps;
+        let stride = if is_tracked {
+            1
+        } else {
+            steps.div_ceil(FEW_STEPS)
+        };
+        for round in (0..steps).step_by(stride) {
             let mut order: Vec<_> = (0..all.len())
                 .filter(|&one| round % all[one].every == 0)
                 .collect();
