@@ -73,6 +73,7 @@ def test_no_routine_goes_backward_during_another_threads_search(train):
 
 def test_ctrl_c_during_the_hand_over_leaves_no_step_open(train):
     run = train("""
+        import highwater, sys
         from highwater import _start
         loop, interruptions = _start.session().loops.current(), []
 
