@@ -67,7 +67,7 @@ def test_a_leak_of_graphs_has_the_size_by_which_the_process_grows(train):
     model = torch.nn.Linear(2, 2)
     optimizer = torch.optim.SGD(model.parameters(), lr=0)
     total, sizes = 0, []
-    for _ in range(100):
+    for _ in range(200):
         loss = model(torch.ones(2)).sum()
         for _ in range(300):
             loss = loss + 1
@@ -75,6 +75,7 @@ def test_a_leak_of_graphs_has_the_size_by_which_the_process_grows(train):
         optimizer.step()
         total += loss
         sizes.append(resident())
+    # The first steps fill the holes that the imports have left in the heap.
     tell(rate=(sizes[-1] - sizes[-81]) / 80)
     """
     run = train(body)

@@ -3,6 +3,8 @@
 https://github.com/msamogh/nonechucks/issues/13
 """
 
+import time
+
 import numpy
 from parts import *
 
@@ -23,3 +25,4 @@ images = Safe(lambda index: numpy.full((1 << 15, 16), index, "float32"))
 model, optimizer = trainable(network())
 for step in range(2 * STEPS):
     update(optimizer, model(torch.tensor(images[step][:64]).tanh()).mean())
+    time.sleep(0.01)  # The sampler has to get a core on a busy machine.
