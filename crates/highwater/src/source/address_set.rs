@@ -10,10 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 const VACANT: usize = 0;
-/// An address may go to so many neighbouring buckets in each of these parts of the set: its first
-/// 256th, its first eighth, and the whole.
+/// An address may go to so many neighbouring buckets in each part of the set.
 const REACH: usize = 2;
-const PARTS: [usize; 3] = [256, 8, 1];
 /// The usual alignment of a block.
 const UNIT: usize = 16;
 /// 2⁶⁴ over the golden ratio. Its multiples spread out evenly.
@@ -34,6 +32,13 @@ pub(crate) struct AddressSet<const BUCKETS: usize, const KEYS: usize = { 1 << 18
 }
 
 impl<const BUCKETS: usize, const KEYS: usize> AddressSet<BUCKETS, KEYS> {
+    /// Where each part begins and ends. They don't overlap, or a full part would fill the next too.
+    const PARTS: [(usize, usize); 3] = [
+        (0, BUCKETS / 256),
+        (BUCKETS / 256, BUCKETS / 8),
+        (BUCKETS / 8, BUCKETS),
+    ];
+
     /// The model checker's atomics can't be constants.
     #[cfg(model_check)]
     pub fn new() -> Self {
@@ -64,8 +69,8 @@ impl<const BUCKETS: usize, const KEYS: usize> AddressSet<BUCKETS, KEYS> {
     /// which has room for a usual program's addresses and stays in the processor's cache.
     fn slots(&self, key: usize) -> impl Iterator<Item = &AtomicUsize> {
         let fraction = (key as u64).wrapping_mul(SPREAD) >> 32;
-        let indices = PARTS.into_iter().flat_map(move |part| {
-            let first = ((fraction * BUCKETS.div_ceil(part) as u64) >> 32) as usize;
+        let indices = Self::PARTS.into_iter().flat_map(move |(start, end)| {
+            let first = start + ((fraction * (end - start) as u64) >> 32) as usize;
             first..first + REACH
         });
         indices.flat_map(|index| &self.buckets[index % BUCKETS].0)
@@ -139,7 +144,13 @@ mod tests {
         ];
         for (number, layout) in layouts.into_iter().enumerate() {
             let addresses = (0..1 << 20).map(|nth| 0x7f00_0000_0000 + layout(nth));
-            let taken: Vec<_> = addresses.filter(|&address| SET.insert(address)).collect();
+            let taken: Vec<_> =
+                (addresses.clone().filter(|&address| SET.insert(address))).collect();
+            let first_quarter = addresses.take(1 << 18);
+            assert!(
+                first_quarter.eq(taken[..1 << 18].iter().copied()),
+                "layout {number}"
+            );
             let refused = (1 << 20) - taken.len();
             assert!(refused < 1000, "layout {number} has {refused} refusals");
             assert!(taken.into_iter().all(|address| SET.remove(address)));
