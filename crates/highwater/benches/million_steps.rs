@@ -15,8 +15,8 @@ use std::{fs, io};
 static ALLOCATOR: CountingAllocator = CountingAllocator::new();
 
 const STEPS: u64 = 1_000_000;
-/// The allocator's table of Highwater's own blocks has a fixed size of 2 MiB, and its pages become
-/// resident one by one. These steps come first, so that most of them have.
+/// The pages of the allocator's table of Highwater's own blocks become resident one by one. These
+/// steps come first, so that most of those in use have.
 const WARM_UP: u64 = 1_000_000;
 const READ_EVERY: u64 = 200_000;
 /// The most that may be added after the warm-up. Half a byte a step would show.

@@ -65,7 +65,7 @@ fn a_million_scope_names_take_bounded_memory_and_series() {
     assert!(scrape.value("scopes_omitted", &[("run", "million")]) >= Some(100.));
     assert_exact(&scrape, "million");
 
-    // Keeping every name would take several hundred.
+    // Keeping every name would take several hundred. The set of Highwater's own blocks takes up to 16.
     let status = std::fs::read_to_string(format!("/proc/{}/status", trainer.pid())).unwrap();
     let peak = status
         .split_once("VmHWM:")
@@ -74,7 +74,7 @@ fn a_million_scope_names_take_bounded_memory_and_series() {
         .split_whitespace()
         .next();
     let peak_mib = peak.unwrap().parse::<u64>().unwrap() >> 10;
-    assert!(peak_mib < 64, "{peak_mib} MiB");
+    assert!(peak_mib < 96, "{peak_mib} MiB");
     finish_with_one_warning(trainer, "scope names");
     stage.end();
 }
