@@ -195,7 +195,8 @@ impl<'a> Replay<'a> {
     fn add_what_is_sure_to_come(&mut self) {
         let (facts, is_libtorch) = (self.facts(), self.is_libtorch());
         for lives in self.stretches.iter_mut().filter(|it| it.step.is_some()) {
-            if lives.is_unfinished {
+            let lacks_update = lives.is_partial && lives.phases(Phase::Optimizer).next().is_none();
+            if lives.is_unfinished || lacks_update && !facts.optimizers.is_empty() {
                 unfinished::add_model_data(lives, facts, is_libtorch);
             }
             optimizer::keep_state_from_start(lives);

@@ -10,6 +10,7 @@ SCRIPT = SCRIPTS / "cures.py"
 # The first finding's level and kind, and words of its cure.
 CASES = {
     "blocks_keep_activations": ("option", "activations", "each of `blocks.*`"),
+    "many_passes_keep_activations": ("option", "activations", "each of `blocks.*`"),
     "checkpoints_already": ("option", "activations", "a batch of 2048, not 4096"),
     "left_in_eval_mode": ("fault", "checkpointing_off", "`.train()`"),
     "backbone_is_not_frozen": ("fault", "unused_gradients", "`requires_grad_(False)`"),
@@ -18,6 +19,7 @@ CASES = {
     "validation_builds_graphs": ("fault", "graph_kept", "`torch.no_grad()`"),
     "long_evaluation_keeps_outputs": ("fault", "results_kept", "`.argmax(-1)`"),
     "graph_is_retained": ("fault", "graph_kept", "`retain_graph=True`"),
+    "each_pass_retains_its_graph": ("fault", "graph_kept", "`retain_graph=True`"),
     "adam_makes_temporaries": ("option", "optimizer_temporaries", "`fused=True`"),
     "loss_copies_logits": ("option", "large_block", "8 slices"),
     "buckets_copy_gradients": ("option", "gradient_copies", "`gradient_as_bucket_view=True`"),

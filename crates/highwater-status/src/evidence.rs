@@ -116,7 +116,7 @@ records! {
 
 impl Evidence {
     /// The most bytes that a file may have.
-    pub const MAX_BYTES: u64 = 8 << 20;
+    pub const MAX_BYTES: u64 = 48 << 20;
 
     /// The evidence of one device, if it is measured.
     pub fn device(&self, device: DeviceId) -> Option<&DeviceEvidence> {

@@ -143,12 +143,12 @@ fn a_large_trace_is_merged_or_left_out_to_fit() {
         assert!(file.len() as u64 <= max_bytes);
         Evidence::from_json_lines(&file).unwrap().devices.pop()
     };
-    let device = reread(Evidence::MAX_BYTES).unwrap();
+    let device = reread(8 << 20).unwrap();
     let merged = device.trace(TraceKind::Worst).unwrap();
     assert_eq!((merged.peak(), merged.blocks.len()), (peak, 3));
     assert_eq!(merged.blocks[0].merged, count - 2);
 
-    let without_typical = evidence.to_json_lines(u64::MAX).unwrap().len() as u64 - 100;
+    let without_typical = evidence.to_json_lines(8 << 20).unwrap().len() as u64 - 100;
     let device = reread(without_typical).unwrap();
     assert_eq!(
         (device.trace(TraceKind::Typical), device.traces_omitted),
@@ -176,11 +176,12 @@ fn a_folder_is_distrusted() {
     assert!(matches!(read(), Err(ReadError::NotRegular)));
     fs::remove_file(&path).unwrap();
 
+    let most = Evidence::MAX_BYTES as usize;
     let many_records = SAMPLE.replace(
         r#""sites":["#,
-        &format!(r#""sites":[{}"#, "{},".repeat(600_000)),
+        &format!(r#""sites":[{}"#, "{},".repeat(most / 15)),
     );
-    for too_much in [many_records, " ".repeat(9 << 20)] {
+    for too_much in [many_records, " ".repeat(most + 1)] {
         fs::write(&path, too_much).unwrap();
         assert!(matches!(read(), Err(ReadError::TooLarge { .. })));
     }

@@ -3,6 +3,7 @@
 use highwater::adapter::{self, Block, BlockEvents, Description, register_probe};
 use highwater::probe::{Probe, ProbeError, Reading};
 use highwater::status::evidence::{DeviceEvidence, Event, Evidence, Trace, TraceKind};
+use highwater::status::recording::Region;
 use highwater::status::{Origin, Status, directory};
 use highwater::{Attached, DeviceId, Guard, Kind, ModelData, Phase, Tracker};
 use highwater::{enter_phase, enter_scope, enter_step};
@@ -288,7 +289,7 @@ fn a_stretch_that_outruns_the_log_and_the_trace_keeps_its_peak() {
     drop(step);
     let (status, evidence) = trainer.finish();
     let worst = trace(&evidence, TraceKind::Worst);
-    assert!(worst.is_partial && worst.events.len() <= 100_001);
+    assert!(worst.is_partial && worst.events.len() <= 150_001);
     assert_eq!(
         (worst.peak().0, status.devices[0].lifetime_peak),
         (5400, Some(5400))
@@ -296,6 +297,97 @@ fn a_stretch_that_outruns_the_log_and_the_trace_keeps_its_peak() {
     assert_eq!(at_moment(worst).last(), Some(&(5000, None)));
     let baseline = evidence.devices[0].measurements.baseline.as_ref();
     assert_eq!(baseline.unwrap().all.now(), 900);
+}
+
+/// A pass of 6,000 events, whose layers keep blocks of `bytes`. The first of a step makes a gradient.
+fn train_pass(trainer: &mut Trainer, bytes: u64, gradient: &mut Option<usize>) {
+    let forward = enter_phase(Phase::Forward);
+    let mut layer = |_| {
+        let (_scope, block) = (enter_scope("layer"), trainer.allocate(bytes));
+        (trainer.block(block)).describe(Description::tensor(None, [bytes], "u8"));
+        block
+    };
+    let kept: Vec<_> = (0..1000).map(&mut layer).collect();
+    drop(forward);
+    let _backward = enter_phase(Phase::Backward);
+    for block in kept {
+        drop((enter_scope("layer"), trainer.free(block)));
+    }
+    let gradient = *gradient.get_or_insert_with(|| trainer.allocate(7));
+    trainer.mark(gradient, Some(Kind::Gradients));
+    trainer.block(gradient).describe(Description::default());
+}
+
+/// The number of scopes in each visit of a phase.
+fn scopes_by_visit(evidence: &Evidence, trace: &Trace, phase: Phase) -> Vec<usize> {
+    let mut counts = Vec::new();
+    for event in &trace.events {
+        if let Event::Enter(at) = event
+            && evidence.sites[at.site as usize].phase == phase
+        {
+            match at.region {
+                Region::Phase => counts.push(0),
+                _ => *counts.last_mut().unwrap() += 1,
+            }
+        }
+    }
+    counts
+}
+
+#[test]
+fn a_step_of_many_passes_keeps_the_first_the_highest_and_the_last() {
+    let (mut trainer, mut gradient) = (Trainer::new(), None);
+    let step = enter_step();
+    for pass in 0..123 {
+        let bytes = if pass == 50 { 900 } else { 100 + pass };
+        train_pass(&mut trainer, bytes, &mut gradient);
+        trainer.allocate(1);
+    }
+    drop((enter_phase(Phase::Optimizer), trainer.spike(33)));
+    drop(step);
+    let (status, evidence) = trainer.finish();
+    let worst = trace(&evidence, TraceKind::Worst);
+    assert!(worst.is_shortened && !worst.is_partial);
+    let scopes = scopes_by_visit(&evidence, worst, Phase::Forward);
+    let whole = Vec::from_iter((0..123).filter(|&pass| scopes[pass] > 0));
+    assert_eq!((whole, scopes.iter().sum()), (vec![0, 50, 122], 3000));
+    assert_eq!(scopes_by_visit(&evidence, worst, Phase::Optimizer), [0]);
+
+    // The highest pass has the gradient, and what each pass before it has left.
+    let expected = [
+        vec![(1, None); 50],
+        vec![(7, Some(Kind::Gradients))],
+        vec![(900, None); 1000],
+    ];
+    assert_eq!(at_moment(worst), expected.concat());
+    assert_eq!(Some(worst.peak().0), status.devices[0].lifetime_peak);
+    for block in worst.blocks.iter().filter(|block| block.bytes >= 100) {
+        let tensor = &evidence.tensors[block.tensor.unwrap() as usize];
+        assert_eq!(tensor.shape, [block.bytes]);
+    }
+}
+
+#[test]
+fn generating_in_a_step_leaves_room_for_its_training() {
+    let mut trainer = Trainer::new();
+    let step = enter_step();
+    let mut cache = trainer.allocate(1);
+    for token in 2..400 {
+        let _evaluation = enter_phase(Phase::Eval);
+        (0..500).for_each(|_| drop((enter_scope("layer"), trainer.spike(5))));
+        let old = std::mem::replace(&mut cache, trainer.allocate(token));
+        trainer.mark(cache, Some(Kind::Other));
+        trainer.free(old);
+    }
+    train_pass(&mut trainer, 100, &mut None);
+    drop(step);
+    let (_, evidence) = trainer.finish();
+    let worst = trace(&evidence, TraceKind::Worst);
+    assert!(!worst.is_partial && worst.events.len() < 60_000);
+    assert_eq!(scopes_by_visit(&evidence, worst, Phase::Eval).len(), 398);
+    assert_eq!(scopes_by_visit(&evidence, worst, Phase::Forward), [1000]);
+    let expected = [vec![(100, None); 1000], vec![(399, Some(Kind::Other))]];
+    assert_eq!(at_moment(worst), expected.concat());
 }
 
 #[test]

@@ -84,28 +84,35 @@ pub(super) fn after_backward(run: &Run<'_>) -> Option<Verdict> {
     run.promise(finding, &[Change::Edit(&cure)])
 }
 
-/// Lets the backward pass free the survivors, when it leaves their scopes or else at its end.
+/// Lets each backward pass free the activations that no later one uses, when it leaves their scopes
+/// or else at its end.
 fn free_in_backward(lives: &mut Lives, frees_on_the_way: bool) {
-    let Some((backward, survives)) = survivors(lives) else {
+    let Some((_, survives)) = survivors(lives) else {
         return;
     };
-    let spans = lives
-        .spans
-        .iter()
-        .filter(|it| it.scope.is_some() && frees_on_the_way);
+    let passes: Vec<Span> = lives.phases(Phase::Backward).copied().collect();
+    let pass_before = |time: Time| passes.partition_point(|it| it.start < time).checked_sub(1);
     let mut ends = HashMap::new();
-    for span in spans.filter(|it| (backward.start..backward.end).contains(&it.start)) {
-        // The loss lies in no scope, and comes first.
-        ends.entry(None).or_insert(span.start);
-        ends.insert(span.scope, span.end);
+    for span in (lives.spans.iter()).filter(|it| it.scope.is_some() && frees_on_the_way) {
+        if let Some(pass) = pass_before(span.start).filter(|&it| span.start < passes[it].end) {
+            // The loss lies in no scope, and comes first.
+            ends.entry((pass, None)).or_insert(span.start);
+            ends.insert((pass, span.scope), span.end);
+        }
     }
     // The step before would have left none either.
     let is_left_over = |it: &Life| it.born == 0 && it.freed != NEVER && it.phase == Phase::Forward;
     lives
         .lives
         .retain(|it| !(is_activation(it) && is_left_over(it)));
-    for life in lives.lives.iter_mut().filter(|it| survives(it)) {
-        life.freed = ends.get(&life.scope).copied().unwrap_or(backward.end);
+    let is_of_graph = |it: &&mut Life| is_activation(it) && it.phase == Phase::Forward;
+    for life in lives.lives.iter_mut().filter(is_of_graph) {
+        if let Some(pass) = pass_before(life.freed)
+            && (1..passes[pass].start).contains(&life.born)
+            && (survives(life) || pass + 1 < passes.len() && life.freed > passes[pass].end)
+        {
+            life.freed = *ends.get(&(pass, life.scope)).unwrap_or(&passes[pass].end);
+        }
     }
 }
 

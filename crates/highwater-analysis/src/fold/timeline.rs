@@ -127,6 +127,8 @@ pub struct Timeline {
     pub is_timed: bool,
     /// Whether the stretch had too many events, so that only the part with its peak was kept.
     pub is_partial: bool,
+    /// Whether some of the step's repeated passes have lost their scopes.
+    pub is_shortened: bool,
     /// Whether the stretch is known to have gone higher than its events show, as after a kill.
     pub misses_peak: bool,
     pub start: u64,

@@ -134,6 +134,7 @@ impl Fold {
         let timeline = &mut self.current.timeline;
         timeline.stretch = Stretch::new(trace.step, trace.steps_before);
         (timeline.is_timed, timeline.is_partial) = (false, trace.is_partial);
+        timeline.is_shortened = trace.is_shortened;
         (self.nesting, self.allocated) = (Default::default(), trace.allocated);
 
         let least_change = trace.peak().0 / SMALL_CHANGE;

@@ -135,7 +135,8 @@ impl Plan<'_> {
         );
         add_if(
             self.device.traces.iter().any(|trace| trace.is_partial),
-            "A step had too many events to keep, so only the part around its peak is replayed.",
+            "A step had too many events to keep, so only the part around its peak is replayed, with an \
+             estimate of its update.",
         );
         if replay.batch().is_ok() {
             add_if(
@@ -181,7 +182,12 @@ impl Unknown {
     /// The reason, and `fit` as the way out where it is one.
     pub fn with_way_out(&self) -> String {
         match self {
-            Self::NoBlocks | Self::Compiled | Self::NoBatch | Self::Growth | Self::Jump => format!(
+            Self::TooLarge
+            | Self::NoBlocks
+            | Self::Compiled
+            | Self::NoBatch
+            | Self::Growth
+            | Self::Jump => format!(
                 "{self}. `highwater-report fit -- COMMAND --batch {{}}` finds the largest batch by \
                  running a few small ones"
             ),

@@ -9,19 +9,20 @@ pub(super) fn apply(lives: &mut Lives, is_in_place: bool) {
     let is_new = |life: &Life| is_gradient(life) && life.born > 0;
     let ends: Vec<_> = lives.phases(Phase::Backward).map(|it| it.end).collect();
     // A step with several passes accumulates already.
-    let (&[backward_end], true) = (&ends[..], lives.lives.iter().any(is_new)) else {
+    if ends.len() > 1 || !lives.lives.iter().any(is_new) {
         return;
-    };
-    let end = lives.end;
+    }
+    let (end, backward_end) = (lives.end, ends.first().copied().unwrap_or(lives.end));
     (lives.lives).retain(|it| !is_gradient(it) || it.born > 0 || it.freed > end);
     let mut sums = Vec::new();
     for life in lives.lives.iter_mut().filter(|it| is_new(it)) {
         sums.push(Life { born: 0, ..*life });
         life.kind = None;
-        life.freed = if is_in_place {
-            life.born + 1
-        } else {
-            backward_end
+        life.freed = match (life.block, is_in_place) {
+            // This life stands for all gradients that the trace lacks, which never come at once.
+            (None, _) => life.born,
+            (_, true) => life.born + 1,
+            (_, false) => backward_end,
         };
     }
     lives.lives.append(&mut sums);

@@ -18,23 +18,30 @@ struct Model {
     /// For each site, its last block that grows.
     growing: HashMap<u32, Block>,
     sites: HashSet<u32>,
-    /// The sites at which the adapter has followed the operations and still can't tell, as with a
-    /// compiled function.
-    untold: HashSet<u32>,
+    /// The sites and sizes for which the adapter has followed the operations and still can't tell, as
+    /// with a compiled function's blocks, or the random state that checkpointing saves.
+    untold: HashSet<(u32, u64)>,
 }
 
 impl Model {
     /// `has_flow` tells whether the adapter follows every operation, and not only a graph.
     fn of(lives: &Lives, has_flow: bool) -> Self {
         let mut model = Self::default();
-        let is_untold =
-            |it: &&Life| has_flow && it.born > 0 && it.power.is_none() && it.kind.is_none();
+        // The adapter stops following the operations of a very long step.
+        let told = lives
+            .lives
+            .iter()
+            .filter(|it| it.block.is_some() && it.power.is_some());
+        let followed = 1..told.map(|it| it.born).max().unwrap_or(0);
+        let is_untold = |it: &&Life| {
+            has_flow && followed.contains(&it.born) && it.power.is_none() && it.kind.is_none()
+        };
         let untold = lives
             .lives
             .iter()
             .filter(is_untold)
             .filter_map(|life| life.block);
-        model.untold = untold.map(|block| block.site).collect();
+        model.untold = untold.map(|block| (block.site, block.bytes)).collect();
         let blocks = lives
             .lives
             .iter()
@@ -53,6 +60,12 @@ impl Model {
     /// Gives each block without a power that of its counterpart: the block of the same site and size
     /// that comes at the same place among those. A size that the site didn't have depends on the data.
     fn tell(&self, lives: &mut Lives) {
+        // An untold block whose size is gone may be any of its site's blocks with a new size.
+        let mut gone = self.untold.clone();
+        for block in lives.lives.iter().filter_map(|life| life.block) {
+            gone.remove(&(block.site, block.bytes));
+        }
+        let unsure: HashSet<_> = gone.into_iter().map(|(site, _)| site).collect();
         let mut seen = HashMap::<(u32, u64), usize>::new();
         for life in &mut lives.lives {
             let Some(block) = &mut life.block else {
@@ -76,7 +89,7 @@ impl Model {
                     block.halves = block.halves.or(counterpart.halves);
                     counterpart.batch_power
                 }
-                None if self.untold.contains(&block.site) => None,
+                None if self.untold.contains(&key) || unsure.contains(&block.site) => None,
                 None if self.growing.contains_key(&block.site) => Some(1),
                 None => self.sites.contains(&block.site).then_some(0),
             };

@@ -78,6 +78,8 @@ pub struct Lives {
     pub batch: Option<u64>,
     /// Whether it is a step that stops early, and whose rest no other trace shows.
     pub is_unfinished: bool,
+    /// As [`Trace::is_partial`].
+    pub(super) is_partial: bool,
     /// The size of one value of a weight.
     pub(super) value_bytes: f64,
 }
@@ -218,6 +220,7 @@ impl Lives {
             step: trace.step,
             batch: trace.batch,
             is_unfinished: trace.kind == TraceKind::Failed && trace.step.is_some(),
+            is_partial: trace.is_partial,
             ..Self::default()
         }
     }

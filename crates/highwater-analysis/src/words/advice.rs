@@ -102,7 +102,7 @@ const PYTORCH: Advice = Advice {
     shards: "Call `fully_shard` on each block and then on the model, and run on {ranks} GPUs.",
     bucket_view: "Give `DistributedDataParallel` the argument `gradient_as_bucket_view=True`.",
     free_graph: "`del` the model's outputs before `backward()`, and keep only the loss.",
-    retain_no_graph: "Don't pass `retain_graph=True` to the last `backward()` of a step.",
+    retain_no_graph: "Don't pass `retain_graph=True` to the last `backward()` through a graph.",
     no_graph: "Run these passes under `torch.no_grad()`.",
     reduce_results: "Reduce each batch's outputs before you keep them, as with `.argmax(-1)`, or update the metric batch by batch.",
     freeze: "Call `requires_grad_(False)` on {weights}, or give them to the optimizer if they should train.",

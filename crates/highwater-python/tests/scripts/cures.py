@@ -45,6 +45,18 @@ def blocks_keep_activations():
     train(model)
 
 
+def many_passes_keep_activations():
+    """A step has far more events than a trace takes, and its sixth batch is the largest."""
+    model = Stack(blocks=24)
+    model.gradient_checkpointing = CURED
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(3):
+        for number in range(200):
+            model(torch.rand(512 if number == 5 else 4, 32)).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
 def checkpoints_already():
     model = Stack(width=128, hidden=64)
     model.gradient_checkpointing = True
@@ -93,6 +105,17 @@ def graph_is_retained():
     for _ in range(4):
         loss = model(torch.rand(1024, 32)).mean()
         loss.backward(retain_graph=not CURED)  # graph_is_retained
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def each_pass_retains_its_graph():
+    model = Stack()
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(4):
+        for _ in range(3):
+            loss = model(torch.rand(1024, 32)).mean()
+            loss.backward(retain_graph=not CURED)  # each_pass_retains_its_graph
         optimizer.step()
         optimizer.zero_grad()
 
@@ -154,7 +177,7 @@ def long_evaluation_keeps_outputs():
     model = nn.Sequential(*(nn.Tanh() for _ in range(200)), nn.Linear(256, 256))
     train(model, rows=64, width=256)
     with torch.no_grad():
-        outputs = (model(torch.rand(64, 256)) for _ in range(126))
+        outputs = (model(torch.rand(64, 256)) for _ in range(189))
         return [it.argmax(-1) if CURED else it for it in outputs]
 
 

@@ -226,7 +226,10 @@ fn whatever_the_evidence_had_no_room_for_is_said() {
             "no room to follow 70 blocks. Totals are exact",
         ),
         (lines(&long_step), "too many events in step 3"),
-        (lines(&many_scopes), "no room for the smallest scopes"),
+        (
+            many_scopes.to_json_lines(8 << 20).unwrap(),
+            "no room for the smallest scopes",
+        ),
         (small.unwrap(), "no room for 1 trace"),
         (
             file[..file.len() - 30].into(),

@@ -419,6 +419,51 @@ fn a_change_that_saves_nothing_is_no_fix_for_a_job_that_ran_out() {
 }
 
 #[test]
+fn a_small_untold_block_hides_no_growth_in_a_step_with_longer_samples() {
+    let with_untold = |mut trace: Trace, bytes| {
+        let site = trace.blocks[trace.alive_at_start as usize].site;
+        trace.blocks.push(build!(Block { bytes, site }));
+        let id = trace.blocks.len() as u32 - 1;
+        (trace.events).splice(2..2, [Event::Allocate(id), Event::Free(id)]);
+        trace
+    };
+    let longer = Job { batch: 3, ..JOB };
+    let evidence = |later_bytes| {
+        let mut worst = with_untold(longer.trace(), later_bytes);
+        (worst.kind, worst.step, worst.steps_before) = (TraceKind::Worst, Some(3), 3);
+        worst.batch = Some(JOB.batch);
+        (worst.blocks.iter_mut()).for_each(|block| block.batch_power = None);
+        let mut evidence = JOB.evidence();
+        evidence.devices[0].traces = vec![with_untold(JOB.trace(), 5056), worst];
+        evidence
+    };
+    let predicted = &plan("--batch 8", &evidence(5056))["peak_bytes"];
+    assert_eq!(*predicted, Job { batch: 12, ..JOB }.peak());
+    // A block whose size has changed can't be told from the activations of its layer.
+    assert_has(
+        &run("--batch 8", &evidence(6000)).err,
+        &["whether they grow"],
+    );
+}
+
+#[test]
+fn the_part_of_a_step_around_its_peak_promises_no_more_than_the_whole() {
+    let whole = Job { batch: 64, ..JOB }.evidence();
+    let mut part = whole.clone();
+    let trace = &mut part.devices[0].traces[0];
+    trace.events.truncate(trace.peak().1);
+    trace.is_partial = true;
+    let peaks = |evidence| {
+        let options = plan("", evidence)["options"].clone();
+        let mut options = options.as_array().unwrap().iter();
+        let split = options.find(|it| it["changes"].to_string().contains("accumulate"));
+        let in_update = plan("--batch 1", evidence)["peak_bytes"].clone();
+        [split.unwrap()["peak_bytes"].clone(), in_update].map(|it| it.as_u64().unwrap())
+    };
+    assert_eq!(peaks(&part), peaks(&whole));
+}
+
+#[test]
 fn what_the_evidence_cannot_tell_is_refused_with_a_way_out() {
     let mut compiled = JOB.evidence();
     compiled.devices[0].measurements.facts.is_compiled = true;

@@ -51,13 +51,15 @@ impl Lines {
         self.bytes.push(b'\n');
     }
 
-    fn of_trace(device: DeviceId, trace: &Trace) -> Self {
-        let mut lines = Self::default();
+    /// Gives up as soon as the trace is known to weigh more than `room`.
+    fn of_trace(device: DeviceId, trace: &Trace, room: u64) -> Option<Self> {
+        let records = (trace.blocks.len() + trace.events.len()) as u64;
+        let mut lines = (records * BYTES_FOR_RECORD <= room).then(Self::default)?;
         lines.push(&Line::Trace(device, Cow::Borrowed(trace)));
         for events in trace.events.chunks(EVENTS_IN_LINE) {
-            lines.push(&Line::Events(events.into()));
+            (lines.bytes.len() as u64 <= room).then(|| lines.push(&Line::Events(events.into())))?;
         }
-        lines
+        (lines.weight() <= room).then_some(lines)
     }
 
     /// The part of a reader's limit that these lines take.
@@ -88,20 +90,21 @@ impl Evidence {
             .flat_map(|(index, device)| device.traces.iter().map(move |trace| (index, trace)))
             .collect();
         traces.sort_by_key(|(_, trace)| trace.kind);
-        let mut body = Vec::new();
+        let mut parts = Vec::new();
         for (index, trace) in traces {
             let device = self.devices[index].device;
-            let if_it_fits = |lines: Lines| (lines.weight() <= room).then_some(lines);
-            let merged = || if_it_fits(Lines::of_trace(device, &merge_untouched(trace)));
-            match if_it_fits(Lines::of_trace(device, trace)).or_else(merged) {
+            let merged = || Lines::of_trace(device, &merge_untouched(trace), room);
+            match Lines::of_trace(device, trace, room).or_else(merged) {
                 Some(lines) => {
                     room -= lines.weight();
-                    body.extend(lines.bytes);
+                    parts.push(lines.bytes);
                 }
                 None => devices[index].traces_omitted += 1,
             }
         }
-        Some([self.head(&devices).bytes, body, end.bytes].concat())
+        parts.insert(0, self.head(&devices).bytes);
+        parts.push(end.bytes);
+        Some(parts.concat())
     }
 
     /// The devices as their lines tell them: with no private text, and with lists that leave a

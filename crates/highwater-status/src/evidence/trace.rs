@@ -44,6 +44,10 @@ records! {
         /// holds its peak or its failure, and may leave regions that it doesn't enter.
         #[serde(skip_serializing_if = "is_false")]
         pub is_partial: bool,
+        /// Whether the step repeats a pass, and some have lost their scopes and the blocks that live
+        /// only in them. The first, the highest and the latest pass are whole.
+        #[serde(skip_serializing_if = "is_false")]
+        pub is_shortened: bool,
         /// What was allocated at the start.
         pub allocated: u64,
         /// The model data at the start, including any that was counted without an address.

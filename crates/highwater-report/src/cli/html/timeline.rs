@@ -48,6 +48,9 @@ pub fn chart(timeline: &Timeline, names: &Names) -> Markup {
         @if timeline.is_partial {
             p.note { "This is only the part around the highest point." }
         }
+        @if timeline.is_shortened {
+            p.note { "The step repeats a pass. Most passes are drawn narrow and without layers, but the highest is whole." }
+        }
         @if timeline.misses_peak {
             p.note { "Memory went higher than this, in events that were never written." }
         }

@@ -2,8 +2,8 @@
 
 use super::Fold;
 use super::entry::BlockEvent;
+use super::recorded::Recorded;
 use super::table::{Block, Time};
-use super::trace_buffer::Recorded;
 use crate::accounting::ledger::Line;
 use crate::accounting::position::Site;
 use highwater_status::Kind;

@@ -5,6 +5,8 @@
 //! those that the buffer has been handed as they went.
 
 use super::entry::StretchStart;
+use super::passes::Passes;
+use super::recorded::{Described, Recorded};
 use super::table::{Ages, Block, BlockTable, Time};
 use crate::accounting::description::Description;
 use crate::accounting::ledger::Line;
@@ -18,15 +20,6 @@ use std::sync::{Arc, LazyLock};
 /// A trace that is converted when it is first used, outside all locks. In place of indices it holds
 /// the bits of [`Site`]s, the numbers of [`StackId`]s and of tensors, and the ledger's numbers for names.
 pub(crate) type LazyTrace = Arc<LazyLock<Trace, Box<dyn FnOnce() -> Trace + Send>>>;
-
-/// An event, with its block known by address.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Recorded {
-    Allocated(u64, Block),
-    Freed(u64),
-    Marked(u64, Option<Line>),
-    Other(Event),
-}
 
 /// What the adapter has told of a stretch.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,8 +41,8 @@ pub(super) struct TraceBuffer {
     pub is_partial: bool,
     pub notes: Notes,
     pub events: Vec<Recorded>,
-    /// Each description, after the number of events before it and its block's address.
-    pub descriptions: Vec<(usize, u64, Description)>,
+    pub descriptions: Vec<Described>,
+    pub passes: Passes,
     /// The most bytes in listed blocks, and the highest reading.
     pub highest: (u64, u64),
     /// The blocks of the start that have been freed or changed since.
@@ -89,10 +82,10 @@ impl TraceBuffer {
         let may_be_unread = self.notes.has_all_reads && !self.is_partial;
         (list.blocks.iter_mut()).for_each(|block| block.is_unread = may_be_unread);
         let (mut events, mut recorded) = (Vec::new(), self.events.iter());
-        for &(events_before, address, description) in &self.descriptions {
-            let due = recorded.by_ref().take(events_before - events.len());
+        for it in &self.descriptions {
+            let due = recorded.by_ref().take(it.events_before - events.len());
             events.extend(due.map(|event| list.convert(event)));
-            list.describe(list.ids[&address], description);
+            list.describe(list.ids[&it.address], it.description);
         }
         events.extend(recorded.map(|event| list.convert(event)));
         let mut trace = build!(Trace {
@@ -100,6 +93,7 @@ impl TraceBuffer {
             steps_before: self.start.steps_before,
             batch: self.notes.batch.map(|(_, size)| size),
             is_partial: self.is_partial,
+            is_shortened: self.passes.removed() > 0,
             allocated: self.start.allocated,
             model: self.model,
             alive_at_start: self.gone.len() as u32,

@@ -1,15 +1,18 @@
 //! Records each stretch, and keeps the worst one, the highest step, a typical and a described one.
 
 use super::entry::{Note, StretchStart};
+use super::recorded::{Described, Recorded};
 use super::table::{Block, BlockTable, Time};
-use super::trace_buffer::{LazyTrace, Notes, Recorded, TraceBuffer};
+use super::trace_buffer::{LazyTrace, Notes, TraceBuffer};
 use crate::accounting::description::Description;
 use highwater_status::ModelBytes;
 use highwater_status::evidence::{Event, Reading};
 use std::mem::{replace, swap, take};
 
-/// A longer stretch is recorded in parts, of which the one with the peak is kept.
-const MAX_EVENTS: usize = 100_000;
+/// A stretch with more events in one pass, or in all, is recorded in parts, of which the one with the
+/// peak is kept. A step needs room for three whole passes and the running one.
+const MAX_EVENTS_IN_PASS: usize = 150_000;
+const MAX_EVENTS: usize = 4 * MAX_EVENTS_IN_PASS;
 /// The first step makes the optimizer's state, so the second is the first usual one. Both have a
 /// stack trace for each block.
 const EARLY_STEPS: u64 = 2;
@@ -18,12 +21,13 @@ const EARLY_STEPS: u64 = 2;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Bookmark {
     buffer: u64,
+    /// The events that the buffer had recorded, with those that it has removed.
     events: usize,
 }
 
 impl Bookmark {
     fn within(self, buffer: &TraceBuffer) -> Option<usize> {
-        (self.buffer == buffer.number).then_some(self.events)
+        (self.buffer == buffer.number).then(|| buffer.passes.place(self.events))?
     }
 }
 
@@ -101,7 +105,7 @@ impl Traces {
     pub fn bookmark(&self) -> Bookmark {
         Bookmark {
             buffer: self.current.number,
-            events: self.current.events.len(),
+            events: self.current.events.len() + self.current.passes.removed(),
         }
     }
 
@@ -110,16 +114,20 @@ impl Traces {
     pub fn record(&mut self, event: Recorded, table: &BlockTable) {
         self.current.events.push(event);
         self.current.highest.0 = self.current.highest.0.max(table.sums.total);
-        if self.current.events.len() >= MAX_EVENTS {
+        let events = self.current.events.len();
+        if events >= MAX_EVENTS.min(self.current.passes.running_from() + MAX_EVENTS_IN_PASS) {
             self.begin_next_part(table);
         }
     }
 
     pub fn describe(&mut self, address: u64, description: Description) {
         // An adapter may describe the same blocks without end.
-        if self.current.descriptions.len() < 4 * MAX_EVENTS {
-            let events_before = self.current.events.len();
-            (self.current.descriptions).push((events_before, address, description));
+        if self.current.descriptions.len() < 2 * MAX_EVENTS {
+            self.current.descriptions.push(Described {
+                events_before: self.current.events.len(),
+                address,
+                description,
+            });
         }
     }
 
@@ -152,6 +160,14 @@ impl Traces {
             self.unlisted = reading.allocated.saturating_sub(table.sums.total);
         }
         self.record(Recorded::Other(event), table);
+        let buffer = &mut self.current;
+        if let Event::Enter(at) | Event::Leave(at) = &event
+            && buffer.start.is_step
+            && let is_end = matches!(event, Event::Leave(_))
+            && buffer.passes.note_boundary(at, is_end, buffer.events.len())
+        {
+            (buffer.passes).shorten(&mut buffer.events, &mut buffer.descriptions);
+        }
     }
 
     /// Takes a block that the table no longer has in this form.
@@ -252,6 +268,7 @@ impl Traces {
         current.events.clear();
         current.descriptions.clear();
         current.gone.clear();
+        current.passes.clear();
         current.number += 1;
         (current.began, current.ages) = (table.now, table.ages);
         (current.start, current.model, current.is_partial) = (start, self.model, is_partial);
