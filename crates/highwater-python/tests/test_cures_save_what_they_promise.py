@@ -15,6 +15,7 @@ CASES = {
     "left_in_eval_mode": ("fault", "checkpointing_off", "`.train()`"),
     "backbone_is_not_frozen": ("fault", "unused_gradients", "`requires_grad_(False)`"),
     "only_the_input_layer_trains": ("fault", "unused_gradients", "`requires_grad_(False)`"),
+    "only_the_input_layer_accumulates": ("fault", "unused_gradients", "`requires_grad_(False)`"),
     "table_is_never_read": ("option", "untracked_weights", "Drop it"),
     "validation_builds_graphs": ("fault", "graph_kept", "`torch.no_grad()`"),
     "long_evaluation_keeps_outputs": ("fault", "results_kept", "`.argmax(-1)`"),

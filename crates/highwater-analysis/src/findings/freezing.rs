@@ -84,11 +84,11 @@ fn free_inputs_of_products(lives: &mut Lives, run: &Run<'_>, weighted: &Scopes, 
     let has_weights = |it: &&Span| weighted.contains(&it.scope) || trained.contains(&it.scope);
     let calls: Vec<_> = layers(lives, Phase::Forward).filter(has_weights).collect();
     let mut ends = HashMap::<_, Vec<_>>::new();
+    let passes: Vec<_> = lives.phases(Phase::Backward).collect();
+    let pass_of = |call: &Span| passes.partition_point(|it| it.start < call.start);
     for (at, call) in calls.iter().enumerate() {
-        if calls
-            .get(at + 1)
-            .is_none_or(|next| !trained.contains(&next.scope))
-        {
+        let next = calls.get(at + 1).filter(|it| pass_of(it) == pass_of(call));
+        if next.is_none_or(|next| !trained.contains(&next.scope)) {
             ends.entry(call.scope).or_default().push(call.end);
         }
     }
@@ -106,6 +106,7 @@ fn free_inputs_of_products(lives: &mut Lives, run: &Run<'_>, weighted: &Scopes, 
             .filter(|_| is_factor && life.freed < visit.end)?;
         ends.get(ends.partition_point(|&end| end < life.born))
             .copied()
+            .filter(|&end| end < life.freed)
     };
     for life in lives
         .lives

@@ -76,9 +76,13 @@ def backbone_is_not_frozen():
     train(model, rows=256, optimizer=torch.optim.SGD(model[1].parameters()))
 
 
-def only_the_input_layer_trains():
+def only_the_input_layer_trains(passes=1):
     model = nn.Sequential(nn.Linear(32, 32), Stack().requires_grad_(not CURED))
-    train(model, optimizer=torch.optim.SGD(model[0].parameters()))
+    train(model, passes=passes, optimizer=torch.optim.SGD(model[0].parameters()))
+
+
+def only_the_input_layer_accumulates():
+    only_the_input_layer_trains(passes=2)
 
 
 def table_is_never_read():
