@@ -79,7 +79,7 @@ impl<'a> Plan<'a> {
         changes: &[Change<'_>],
     ) -> Result<bool, Unknown> {
         let room = self.room()?;
-        let peak = batch.map_or(Ok(changed.peak()), |it| changed.peak_at(it))?;
+        let peak = changed.peak_at(batch)?;
         let measured = &self.device.measurements;
         // What the run has shown on its own device needs no model.
         if room.is_own && measured.ran_out() {
@@ -103,11 +103,19 @@ impl<'a> Plan<'a> {
 
     /// The largest batch that would run with these changes. It is 0 if none would.
     pub fn largest_batch(&self, changes: &[Change<'_>]) -> Result<u64, Unknown> {
-        let (changed, room) = (self.replay.changed(changes)?, self.room()?);
+        self.largest_batch_of(&self.replay.changed(changes)?, changes)
+    }
+
+    fn largest_batch_of(&self, changed: &Changed, changes: &[Change<'_>]) -> Result<u64, Unknown> {
+        let room = self.room()?;
         self.replay.batch()?;
-        let mut batch = largest(|it| changed.peak_at(it).is_ok_and(|peak| peak <= room.bytes));
+        let mut batch = largest(|it| {
+            changed
+                .peak_at(Some(it))
+                .is_ok_and(|peak| peak <= room.bytes)
+        });
         // The gaps vary from one size to the next, so no bisection would do.
-        while batch > 0 && !self.fits_at(&changed, Some(batch), changes)? {
+        while batch > 0 && !self.fits_at(changed, Some(batch), changes)? {
             batch -= batch.div_ceil(64);
         }
         Ok(batch)
@@ -138,26 +146,15 @@ impl<'a> Plan<'a> {
         all.into_iter().flatten().filter(is_open).collect()
     }
 
-    /// Each change that is worth making after `given`, with its peak. The lowest peak comes first.
-    pub fn options(&self, given: &[Change<'_>]) -> Result<Vec<(Change<'static>, u64)>, Unknown> {
-        let base = self.replay.peak(given)?;
+    /// The candidates, each at the size at which it is offered.
+    fn options(&self, given: &[Change<'_>]) -> impl Iterator<Item = Change<'static>> {
         let half = self.replay.batch().map_or(0, |batch| batch.div_ceil(2));
-        let sized = |change| match change {
+        let sized = move |change| match change {
             Change::Batch(_) | Change::Split(_) => self.replay.smaller_batch(half),
             Change::Shards(_) => Some(Change::Shards(4)),
             change => Some(change),
         };
-        let replayed = |change: Change<'static>| {
-            let peak = self
-                .replay
-                .peak(&[given, std::slice::from_ref(&change)].concat())
-                .ok()?;
-            (peak < base - base / LEAST_SAVING_DIVISOR).then_some((change, peak))
-        };
-        let candidates = self.candidates(given).into_iter();
-        let mut options: Vec<_> = candidates.filter_map(sized).filter_map(replayed).collect();
-        options.sort_by_key(|(_, peak)| *peak);
-        Ok(options)
+        self.candidates(given).into_iter().filter_map(sized)
     }
 
     /// The fewest changes that make the program fit after `given`, each as small as it can be. Among

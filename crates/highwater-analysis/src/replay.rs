@@ -165,9 +165,9 @@ impl<'a> Replay<'a> {
             }
         });
         for life in stretches.iter_mut().flat_map(|it| &mut it.lives) {
-            let tensor = life.tensor(evidence);
-            life.is_bounded =
-                tensor.is_some_and(|it| it.operation.as_deref() == Some("sum") && it.dtype == "u8");
+            life.is_bounded = life
+                .tensor(evidence)
+                .is_some_and(|it| it.is_bounded_scratch);
         }
         let mut replay = Self {
             evidence,
@@ -258,11 +258,7 @@ impl<'a> Replay<'a> {
 
     /// The run's peak with these changes.
     pub fn peak(&self, changes: &[Change<'_>]) -> Result<u64, Unknown> {
-        let changed = self.changed(changes)?;
-        match batch_of(changes) {
-            Some(batch) => changed.peak_at(batch),
-            None => Ok(changed.peak()),
-        }
+        self.changed(changes)?.peak_at(batch_of(changes))
     }
 
     /// Makes all of `changes`, but leaves the batch size open.
@@ -398,14 +394,11 @@ pub fn batch_of(changes: &[Change<'_>]) -> Option<u64> {
 }
 
 impl Changed {
-    /// The peak at the run's own batch size.
-    pub fn peak(&self) -> u64 {
-        self.peak_times(1.0)
-    }
-
-    /// The peak at another batch size.
-    pub fn peak_at(&self, batch: u64) -> Result<u64, Unknown> {
-        Ok(self.peak_times(self.factor(Some(batch))?))
+    /// The peak at this batch size, or else at the run's own.
+    pub fn peak_at(&self, batch: Option<u64>) -> Result<u64, Unknown> {
+        let factor = self.factor(batch)?;
+        let peaks = self.stretches.iter().map(|it| it.1.peak(factor));
+        Ok(peaks.max().unwrap_or(0))
     }
 
     /// Whether PyTorch's caching allocator would serve every block from `room` bytes.
@@ -425,13 +418,5 @@ impl Changed {
 
     fn factor(&self, batch: Option<u64>) -> Result<f64, Unknown> {
         batch.map_or(Ok(1.0), |it| Ok(it as f64 / self.batch.clone()? as f64))
-    }
-
-    fn peak_times(&self, factor: f64) -> u64 {
-        let peaks = self
-            .stretches
-            .iter()
-            .map(|(_, curve, _)| curve.peak(factor));
-        peaks.max().unwrap_or(0)
     }
 }

@@ -24,7 +24,7 @@ class Evidence:
         return self.tables["tensors"][block["tensor"]]
 
     def is_scratch(self, block):
-        return (self.tensor(block).get("operation"), self.tensor(block)["dtype"]) == ("sum", "u8")
+        return self.tensor(block).get("is_bounded_scratch")
 
 
 @pytest.fixture(scope="module")

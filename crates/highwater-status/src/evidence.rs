@@ -64,6 +64,9 @@ records! {
         pub shape: Vec<u64>,
         /// The type of its values, in Rust's spelling: `f32`, `bf16`, `i64`, `bool`.
         pub dtype: String,
+        /// Whether it is scratch space that stops growing with the batch, as that of a sum on a GPU.
+        #[serde(skip_serializing_if = "is_false")]
+        pub is_bounded_scratch: bool,
     }
 
     /// A scope's path, and its place among the others.
@@ -121,6 +124,11 @@ impl Evidence {
     /// The evidence of one device, if it is measured.
     pub fn device(&self, device: DeviceId) -> Option<&DeviceEvidence> {
         self.devices.iter().find(|known| known.device == device)
+    }
+
+    /// What a block holds, if the adapter has told that.
+    pub fn tensor(&self, block: &Block) -> Option<&Tensor> {
+        self.tensors.get(block.tensor? as usize)
     }
 
     /// The path of a site's scope, which is empty outside all scopes.

@@ -143,7 +143,7 @@ fn too_large(run: &Run<'_>) -> Option<Finding> {
 /// Says what the refused block is, if it is a good part of the memory.
 fn refused_tensor(run: &Run<'_>) -> Option<String> {
     let block = run.device.trace(TraceKind::Failed)?.refused?;
-    let tensor = run.evidence.tensors.get(block.tensor? as usize)?;
+    let tensor = run.evidence.tensor(&block)?;
     let is_logits =
         tensor.shape.len() > 1 && tensor.shape.last().copied() == run.measured.facts.outputs;
     let what = if is_logits { "the logits, as " } else { "" };

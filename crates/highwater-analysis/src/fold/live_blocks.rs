@@ -110,7 +110,7 @@ pub(super) fn groups(
             name: entry(&evidence.names, first.name),
             bytes: total(&blocks),
             count: blocks.iter().map(|it| 1 + u64::from(it.1.merged)).sum(),
-            tensor: alike.and_then(|it| evidence.tensors.get(it.tensor? as usize).cloned()),
+            tensor: alike.and_then(|it| evidence.tensor(&it).cloned()),
             place: alike.and_then(|it| place_name(Some(site(&it).phase), scope.as_deref())),
             source: alike.and_then(|it| entry(&evidence.sources, it.source)),
             lives: blocks.iter().map(life).collect(),

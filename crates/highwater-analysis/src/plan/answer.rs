@@ -1,7 +1,7 @@
 //! All that `highwater-report plan` prints.
 
-use super::Plan;
-use crate::replay::{Change, Unknown};
+use super::{LEAST_SAVING_DIVISOR, Plan};
+use crate::replay::{Change, Unknown, batch_of};
 use crate::words::advice::how_to;
 use crate::words::changes::{assumption, describe};
 use crate::words::text::percent;
@@ -59,11 +59,14 @@ impl Plan<'_> {
         let fix = (asked.fits == Some(false))
             .then(|| self.smallest_fix(given))
             .flatten();
-        let options = self.options(given)?.into_iter();
-        let options: Vec<_> = options.map(|(change, _)| change).collect();
-        let outcomes = options
-            .iter()
-            .map(|it| self.outcome(given, std::slice::from_ref(it)));
+        let worthwhile = asked.peak_bytes - asked.peak_bytes / LEAST_SAVING_DIVISOR;
+        let replayed = |change| {
+            let outcome = self.outcome(given, std::slice::from_ref(&change)).ok()?;
+            (outcome.peak_bytes < worthwhile).then_some((change, outcome))
+        };
+        let mut options: Vec<_> = self.options(given).filter_map(replayed).collect();
+        options.sort_by_key(|(_, outcome)| outcome.peak_bytes);
+        let (options, outcomes): (Vec<_>, Vec<_>) = options.into_iter().unzip();
         let mentioned = given.iter().chain(fix.iter().flatten()).chain(&options);
         Ok(Answer {
             device: self.device.device,
@@ -80,22 +83,23 @@ impl Plan<'_> {
                 .as_ref()
                 .map(|fix| self.outcome(given, fix))
                 .transpose()?,
-            options: outcomes.collect::<Result<_, _>>()?,
+            options: outcomes,
             assumptions: self.assumptions(mentioned),
         })
     }
 
     fn outcome(&self, given: &[Change<'_>], more: &[Change<'_>]) -> Result<Outcome, Unknown> {
         let (all, seen) = ([given, more].concat(), self.replay.batch().unwrap_or(0));
+        let (changed, batch) = (self.replay.changed(&all)?, batch_of(&all));
         Ok(Outcome {
             changes: more.iter().map(|it| describe(it, &self.replay)).collect(),
             cures: more
                 .iter()
                 .filter_map(|it| how_to(it, &self.device.measurements, seen))
                 .collect(),
-            peak_bytes: self.replay.peak(&all)?,
-            fits: self.fits(&all).ok(),
-            largest_batch: self.largest_batch(&all).ok(),
+            peak_bytes: changed.peak_at(batch)?,
+            fits: self.fits_at(&changed, batch, &all).ok(),
+            largest_batch: self.largest_batch_of(&changed, &all).ok(),
         })
     }
 

@@ -123,7 +123,7 @@ impl Life {
 
     /// What it holds, if the adapter has told that.
     pub fn tensor<'a>(&self, evidence: &'a Evidence) -> Option<&'a Tensor> {
-        evidence.tensors.get(self.block?.tensor? as usize)
+        evidence.tensor(&self.block?)
     }
 
     /// Whether it is allocated and not yet freed at `time`.

@@ -66,9 +66,8 @@ impl Blocks {
             }
         };
         self.known.insert(block, known);
-        // The replay knows that the scratch space of a sum on a GPU stops growing.
         let description = match call.filter(|it| it.name == "sum" && block.0 != Device::HOST) {
-            Some(call) => Description::tensor(Some(&call.name), [bytes], "u8"),
+            Some(call) => Description::bounded_scratch(&call.name, bytes),
             None => Description::default(),
         };
         describe(block, description.batch_power(self.told(power)));

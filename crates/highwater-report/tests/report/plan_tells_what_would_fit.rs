@@ -322,8 +322,7 @@ fn a_gpu_leaves_room_for_its_context_and_its_allocators_gaps() {
 fn the_scratch_space_of_a_sum_stops_growing() {
     let mut evidence = JOB.evidence();
     evidence.tensors = vec![build!(Tensor {
-        operation: Some("sum".into()),
-        dtype: "u8".into()
+        is_bounded_scratch: true
     })];
     let blocks = evidence.devices[0].traces[0].blocks.iter_mut();
     let temporaries = blocks.filter(|it| it.site > LAYERS && it.batch_power == Some(1));

@@ -35,18 +35,36 @@ impl Description {
         shape: impl IntoIterator<Item = u64>,
         dtype: &str,
     ) -> Self {
-        let number = uncounted(|| {
-            intern(build!(Tensor {
+        Self::of(|| {
+            build!(Tensor {
                 operation: operation.map(str::to_owned),
                 shape: shape.into_iter().collect(),
                 dtype: dtype.to_owned(),
-            }))
-        });
-        Self {
-            tensor: number,
-            has_operation: operation.is_some(),
-            ..Self::default()
-        }
+            })
+        })
+    }
+
+    /// An operation's scratch space that stops growing with the batch, as that of a sum on a GPU.
+    pub fn bounded_scratch(operation: &str, bytes: u64) -> Self {
+        Self::of(|| {
+            build!(Tensor {
+                operation: Some(operation.to_owned()),
+                shape: vec![bytes],
+                dtype: "u8".to_owned(),
+                is_bounded_scratch: true,
+            })
+        })
+    }
+
+    fn of(tensor: impl FnOnce() -> Tensor) -> Self {
+        uncounted(|| {
+            let tensor = tensor();
+            Self {
+                has_operation: tensor.operation.is_some(),
+                tensor: intern(tensor),
+                ..Self::default()
+            }
+        })
     }
 
     /// Adds the power of the batch size with which the block grows: 0 for a weight's gradient, 1
