@@ -9,6 +9,7 @@ mod batch;
 mod checkpoint;
 mod lives;
 mod optimizer;
+mod partial;
 mod precision;
 mod repeated;
 mod shards;
@@ -194,10 +195,12 @@ impl<'a> Replay<'a> {
 
     fn add_what_is_sure_to_come(&mut self) {
         let (facts, is_libtorch) = (self.facts(), self.is_libtorch());
+        let update = self.device.measurements.phases.get(&Phase::Optimizer);
         for lives in self.stretches.iter_mut().filter(|it| it.step.is_some()) {
-            let lacks_update = lives.is_partial && lives.phases(Phase::Optimizer).next().is_none();
-            if lives.is_unfinished || lacks_update && !facts.optimizers.is_empty() {
+            if lives.is_unfinished {
                 unfinished::add_model_data(lives, facts, is_libtorch);
+            } else if let Some(update) = update.filter(|_| lives.is_partial) {
+                partial::add_update(lives, update);
             }
             optimizer::keep_state_from_start(lives);
         }

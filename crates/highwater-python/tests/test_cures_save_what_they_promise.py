@@ -19,6 +19,7 @@ CASES = {
     "table_is_never_read": ("option", "untracked_weights", "Drop it"),
     "validation_builds_graphs": ("fault", "graph_kept", "`torch.no_grad()`"),
     "long_evaluation_keeps_outputs": ("fault", "results_kept", "`.argmax(-1)`"),
+    "step_keeps_outputs_of_many_calls": ("fault", "results_kept", "`.argmax(-1)`"),
     "graph_is_retained": ("fault", "graph_kept", "`retain_graph=True`"),
     "each_pass_retains_its_graph": ("fault", "graph_kept", "`retain_graph=True`"),
     "adam_makes_temporaries": ("option", "optimizer_temporaries", "`fused=True`"),

@@ -368,6 +368,21 @@ fn a_step_of_many_passes_keeps_the_first_the_highest_and_the_last() {
 }
 
 #[test]
+fn another_models_pass_of_the_same_length_stays_whole() {
+    let mut trainer = Trainer::new();
+    let step = enter_step();
+    for pass in 0..41 {
+        let _evaluation = enter_phase(Phase::Eval);
+        let (name, bytes) = [("high", 900), ("low", 800)][pass % 2];
+        (0..500).for_each(|_| drop((enter_scope(name), trainer.spike(bytes))));
+    }
+    drop(step);
+    let (_, evidence) = trainer.finish();
+    let worst = trace(&evidence, TraceKind::Worst);
+    assert!(worst.is_shortened && worst.blocks.iter().any(|block| block.bytes == 800));
+}
+
+#[test]
 fn generating_in_a_step_leaves_room_for_its_training() {
     let mut trainer = Trainer::new();
     let step = enter_step();

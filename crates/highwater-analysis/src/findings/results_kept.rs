@@ -2,7 +2,7 @@
 
 use super::promise::Verdict;
 use super::run::{FLOOR, Run, bytes_of};
-use crate::replay::{Change, Life, Lives, NEVER, Time};
+use crate::replay::{Change, Life, Lives, NEVER, Span, Time};
 use highwater_status::text::size;
 use highwater_status::{Finding, FindingKind, Level, Origin, Phase, build};
 use std::collections::{HashMap, HashSet};
@@ -25,8 +25,13 @@ impl Batches {
     fn of(lives: &Lives, run: &Run<'_>) -> Option<Self> {
         let spans = || lives.spans.iter().filter(|it| it.phase == Phase::Eval);
         let first = spans().find_map(|it| it.scope);
-        let starts = spans().filter(|it| it.scope == first).map(|it| it.start);
-        let mut starts: Vec<_> = starts.collect();
+        let nexts = spans().skip(1).map(|it| it.start).chain([NEVER]);
+        let is_start = |&(span, next): &(&Span, Time)| {
+            let has_lost_layers = lives.is_shortened && span.scope.is_none() && next > span.end;
+            span.scope == first || has_lost_layers
+        };
+        let starts = spans().zip(nexts).filter(is_start);
+        let mut starts: Vec<_> = starts.map(|(span, _)| span.start).collect();
         // Of a long evaluation only the end is traced, which may be less than one batch.
         let is_midway = lives.step.is_none()
             && run.measured.phases.contains_key(&Phase::Eval)

@@ -139,8 +139,7 @@ impl Plan<'_> {
         );
         add_if(
             self.device.traces.iter().any(|trace| trace.is_partial),
-            "A step had too many events to keep, so only the part around its peak is replayed, with an \
-             estimate of its update.",
+            "A step had too many events to keep, so only the part around its peak is replayed, and its update.",
         );
         if replay.batch().is_ok() {
             add_if(

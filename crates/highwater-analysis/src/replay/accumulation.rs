@@ -1,7 +1,7 @@
 //! Gradient accumulation: each pass but the first begins with the gradients' sum.
 
 use super::lives::{Life, Lives};
-use highwater_status::{Kind, Phase};
+use highwater_status::{Kind, Origin, Phase};
 
 /// `is_in_place` tells that the framework adds each gradient to the sum at once.
 pub(super) fn apply(lives: &mut Lives, is_in_place: bool) {
@@ -13,7 +13,9 @@ pub(super) fn apply(lives: &mut Lives, is_in_place: bool) {
         return;
     }
     let (end, backward_end) = (lives.end, ends.first().copied().unwrap_or(lives.end));
-    (lives.lives).retain(|it| !is_gradient(it) || it.born > 0 || it.freed > end);
+    // A partial trace may begin with some of its own step's gradients.
+    let is_left_over = |it: &Life| it.born == 0 && it.freed <= end && it.origin != Origin::Backward;
+    (lives.lives).retain(|it| !is_gradient(it) || !is_left_over(it));
     let mut sums = Vec::new();
     for life in lives.lives.iter_mut().filter(|it| is_new(it)) {
         sums.push(Life { born: 0, ..*life });

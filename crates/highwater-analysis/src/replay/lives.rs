@@ -80,6 +80,8 @@ pub struct Lives {
     pub is_unfinished: bool,
     /// As [`Trace::is_partial`].
     pub(super) is_partial: bool,
+    /// As [`Trace::is_shortened`].
+    pub is_shortened: bool,
     /// The size of one value of a weight.
     pub(super) value_bytes: f64,
 }
@@ -221,6 +223,7 @@ impl Lives {
             batch: trace.batch,
             is_unfinished: trace.kind == TraceKind::Failed && trace.step.is_some(),
             is_partial: trace.is_partial,
+            is_shortened: trace.is_shortened,
             ..Self::default()
         }
     }

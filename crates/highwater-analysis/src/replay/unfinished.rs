@@ -18,7 +18,7 @@ const COPIES_IN_CANDLES_LAYER: f64 = 26.0;
 const DEPTH_POWER_IF_WIDENING: f64 = 0.6;
 
 /// Adds the gradients, the optimizer's state and its temporaries. Under libtorch, a job that has made
-/// no optimizer doesn't train. A partial trace has its step's peak, so what it lacks comes after its end.
+/// no optimizer doesn't train.
 pub(super) fn add_model_data(lives: &mut Lives, facts: &Facts, is_libtorch: bool) {
     // State that the update had only begun to make isn't marked as such.
     (lives.lives).retain(|it| !(it.phase == Phase::Optimizer && it.born > 0 && it.kind.is_none()));
@@ -50,31 +50,24 @@ pub(super) fn add_model_data(lives: &mut Lives, facts: &Facts, is_libtorch: bool
         state = 2.0 * trained;
     }
     trained += facts.untrained.values().map(|&it| it as f64).sum::<f64>();
-    let gradients_from = if lives.is_unfinished {
-        0
-    } else {
-        lives.end + TICK
-    };
-    let missing = |kind, bytes: f64, born| Life {
+    let missing = |kind, bytes: f64| Life {
         kind: Some(kind),
-        ..Life::new((bytes - sum(kind)).max(0.0), born, NEVER)
+        ..Life::new((bytes - sum(kind)).max(0.0), 0, NEVER)
     };
     let update = Life {
         phase: Phase::Optimizer,
         ..Life::new(temporaries, lives.end + 2 * TICK, lives.end + 3 * TICK)
     };
     let added = [
-        missing(Kind::Gradients, trained, gradients_from),
-        missing(Kind::Optimizer, state, 0),
+        missing(Kind::Gradients, trained),
+        missing(Kind::Optimizer, state),
         update,
     ];
     // The backward pass ends before the update. Only libtorch frees the graph on the way.
-    let is_of_step =
-        |it: &Life| it.born > 0 || matches!(it.origin, Origin::Forward | Origin::Backward);
     for life in lives
         .lives
         .iter_mut()
-        .filter(|it| is_of_step(it) && it.kind.is_none())
+        .filter(|it| it.born > 0 && it.kind.is_none())
     {
         life.freed = life
             .freed

@@ -185,6 +185,16 @@ def long_evaluation_keeps_outputs():
         return [it.argmax(-1) if CURED else it for it in outputs]
 
 
+def step_keeps_outputs_of_many_calls():
+    import highwater
+
+    model = nn.Sequential(*(nn.Tanh() for _ in range(100)), nn.Linear(256, 256))
+    for _ in range(3):
+        with highwater.step(), torch.no_grad():
+            outputs = (model(torch.rand(64, 256)) for _ in range(200))
+            [it.argmax(-1) if CURED else it for it in outputs]
+
+
 def adversaries():
     generator, critic = Stack(), nn.Linear(32, 1)
     of_critic, of_generator = (torch.optim.Adam(it.parameters()) for it in (critic, generator))

@@ -6,7 +6,7 @@ use highwater_status::evidence::{
     Block, Boundary, DeviceEvidence, Event, Evidence, Scope, Site, Tensor, Trace, TraceKind,
 };
 use highwater_status::facts::{Facts, Optimizer, Update};
-use highwater_status::measurements::{FailedMoment, Framework, Measurements};
+use highwater_status::measurements::{FailedMoment, Framework, Measurements, PhaseVisit};
 use highwater_status::recording::{Region, Writer};
 
 const LAYERS: u32 = 6;
@@ -452,6 +452,12 @@ fn the_part_of_a_step_around_its_peak_promises_no_more_than_the_whole() {
     let trace = &mut part.devices[0].traces[0];
     trace.events.truncate(trace.peak().1);
     trace.is_partial = true;
+    let blocks = trace.blocks.iter_mut();
+    blocks.for_each(|block| block.origin = Origin::Forward);
+    let weights = u64::from(LAYERS) * WEIGHT;
+    let mut update = build!(PhaseVisit { peak: 5 * weights });
+    update.model[Kind::Gradients] = weights;
+    (part.devices[0].measurements.phases).insert(Phase::Optimizer, update);
     let peaks = |evidence| {
         let options = plan("", evidence)["options"].clone();
         let mut options = options.as_array().unwrap().iter();

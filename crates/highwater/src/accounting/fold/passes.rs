@@ -14,7 +14,9 @@ use std::ops::Range;
 
 /// A step with fewer events stays whole.
 const LEAST_EVENTS: usize = 50_000;
-/// Two passes are alike if their numbers of events differ by at most this part.
+/// Two passes are alike if so many of their first regions are the same, which tells models apart, and
+/// their numbers of events differ by at most this part.
+const FIRST_REGIONS: usize = 16;
 const ALIKE_PART: usize = 8;
 /// Shortening reads the whole trace, so it waits until the spare passes are this part of it.
 const SPARE_PART: usize = 8;
@@ -27,12 +29,15 @@ struct Pass {
     /// How many events have been removed before it.
     removed: usize,
     peak: u64,
+    /// The sites of its first regions.
+    sites: [u32; FIRST_REGIONS],
+    regions: usize,
 }
 
 impl Pass {
     fn is_like(&self, other: &Self) -> bool {
         let (own, theirs) = (self.events.len(), other.events.len());
-        own.abs_diff(theirs) <= own.max(theirs) / ALIKE_PART
+        self.sites == other.sites && own.abs_diff(theirs) <= own.max(theirs) / ALIKE_PART
     }
 }
 
@@ -81,6 +86,13 @@ impl Passes {
     #[inline]
     pub fn note_boundary(&mut self, at: &Boundary, is_end: bool, events: usize) -> bool {
         self.running.peak = (self.running.peak).max(at.reading.map_or(0, |it| it.peak));
+        if !is_end
+            && at.region != Region::Step
+            && let Some(site) = self.running.sites.get_mut(self.running.regions)
+        {
+            *site = at.site;
+            self.running.regions += 1;
+        }
         if at.region != Region::Phase {
             return false;
         }
@@ -97,7 +109,7 @@ impl Passes {
         let next = Pass {
             events: end..end,
             removed: self.removed(),
-            peak: 0,
+            ..Pass::default()
         };
         let mut latest = std::mem::replace(&mut self.running, next);
         (latest.events.end, self.has_graph) = (end, false);
