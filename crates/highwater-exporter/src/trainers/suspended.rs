@@ -4,7 +4,7 @@
 //! that date is too old to be served. So the exporter notes when it last saw each silent trainer
 //! alive, and keeps the notes in files so that they outlast a restart.
 
-use super::list::KEEP_EXIT;
+use super::list::KEEP_DEATH;
 use highwater_runtime::Environment;
 use highwater_status::{Status, directory, unix_now};
 use std::collections::HashMap;
@@ -80,7 +80,7 @@ impl Suspended {
     }
 
     pub fn forget_expired(&mut self) {
-        let is_expired = |seen: &SystemTime| seen.elapsed().is_ok_and(|age| age > KEEP_EXIT);
+        let is_expired = |seen: &SystemTime| seen.elapsed().is_ok_and(|age| age > KEEP_DEATH);
         for (folder, _) in self.by_folder.extract_if(|_, seen| is_expired(seen)) {
             if let Some(notes) = &self.notes {
                 let _ = fs::remove_file(note_of(notes, &folder));

@@ -178,6 +178,10 @@ fn a_suspended_trainers_kill_outlasts_the_exporter() {
     let notes = || state.path().join(".suspended").read_dir().unwrap();
     notes().for_each(|note| backdate(&note.unwrap().path(), 16 * 60));
     assert_eq!(killed(&start().scrape()), None);
+    // The page still needs the date.
+    assert_eq!(notes().count(), 1);
+    notes().for_each(|note| backdate(&note.unwrap().path(), 25 * 3600));
+    start().scrape();
     assert_eq!(notes().count(), 0);
 }
 
