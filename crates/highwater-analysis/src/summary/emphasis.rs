@@ -13,6 +13,14 @@ impl Summary {
         self.exit.as_ref().filter(|exit| exit.is_bad())
     }
 
+    /// Whether the job has died of a fault. Ctrl-C ends a Rust trainer as any other signal does, so a
+    /// kill proves one only beside a leak.
+    pub fn has_died_of_fault(&self) -> bool {
+        let leaks = || self.findings.iter().any(|it| it.is_leak());
+        (self.exit.as_ref())
+            .is_some_and(|it| it.is_death() && (it.reason != ExitReason::Killed || leaks()))
+    }
+
     /// The failure that ended the job, if the file tells of it.
     pub fn fatal_failure(&self) -> Option<&Failure> {
         let exit = self.bad_exit()?;

@@ -114,7 +114,7 @@ fn header(run: &Run) -> Markup {
     html! {
         span { (summary.title()) } " "
         @match &summary.exit {
-            Some(exit) => span.chip.bad[exit.is_death()] { (exit.verdict()) },
+            Some(exit) => span.chip.bad[summary.has_died_of_fault()] { (exit.verdict()) },
             None => span.chip.warn { @if is_alive { "was running" } @else { "ending unknown" } },
         }
         " "

@@ -19,14 +19,14 @@ pub fn death(summary: &Summary) -> Markup {
     };
     let failure = summary.fatal_failure();
     let moment = failure.and_then(|failure| failure.moment.as_ref());
-    let request = exit.request(failure);
+    let (request, is_fault) = (exit.request(failure), summary.has_died_of_fault());
     html! {
         p.headline {
-            strong.red[exit.is_death()] { (capitalised(&exit.verdict())) } " " (place(&exit.at)) " "
+            strong.red[is_fault] { (capitalised(&exit.verdict())) } " " (place(&exit.at)) " "
             small { (joined([exit.at.stretch.name(), exit.tag_list()])) }
         }
         @if request.is_some() || exit.message.is_some() {
-            p.alert.bad[exit.is_death()] {
+            p.alert.bad[is_fault] {
                 @if let Some(request) = request { b { (prose(&request)) ". " } }
                 @if let Some(message) = &exit.message { code { (plain(message)) } }
             }

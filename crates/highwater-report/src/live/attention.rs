@@ -151,8 +151,7 @@ fn death<'a>(launch: &'a Launch<'a>) -> Option<Entry<'a>> {
         ExitReason::Killed => it.is_leak(),
         _ => false,
     });
-    // Ctrl-C ends a Rust trainer as any other signal does, so a kill alone proves no fault.
-    let may_be_meant = exit.reason == ExitReason::Killed && cause.is_none();
+    let may_be_meant = !summary.has_died_of_fault();
     let text = html! {
         b {
             @if may_be_meant { "Stopped " } @else { "Died " }

@@ -182,7 +182,7 @@ impl<'a> Trainer<'a> {
     /// How the trainer ended, or what is wrong with it, or that it runs.
     pub fn chips(&self) -> Markup {
         if let Some(exit) = &self.run.summary.exit {
-            return html! { span.chip.bad[exit.is_death()] { (exit.verdict()) } };
+            return html! { span.chip.bad[self.run.summary.has_died_of_fault()] { (exit.verdict()) } };
         }
         let troubles = self.troubles();
         html! {

@@ -93,7 +93,10 @@ fn ctrl_c_is_no_death() {
         &words_of(&shown),
         &["Stopped 9 s ago", "Ctrl-C, a scheduler"],
     );
-    assert!(!shown.contains("alert bad"));
+    assert!(
+        !shown.contains(" bad\">") && !shown.contains("\"red\""),
+        "{shown}"
+    );
 }
 
 #[test]
