@@ -65,28 +65,35 @@ impl<const BUCKETS: usize, const KEYS: usize> AddressSet<BUCKETS, KEYS> {
         unit.wrapping_add(start) % KEYS
     }
 
-    /// The slots that an address with this key may take. The first lie in a small part of the set,
-    /// which has room for a usual program's addresses and stays in the processor's cache.
-    fn slots(&self, key: usize) -> impl Iterator<Item = &AtomicUsize> {
+    /// The first of this key's slots that `is_wanted`. The search begins in a small part of the set,
+    /// which has room for a usual program's addresses and stays in the processor's cache. A chain of
+    /// iterators took several times as long as these loops.
+    #[inline(always)]
+    fn find(&self, key: usize, is_wanted: impl Fn(&AtomicUsize) -> bool) -> Option<&AtomicUsize> {
         let fraction = (key as u64).wrapping_mul(SPREAD) >> 32;
-        let indices = Self::PARTS.into_iter().flat_map(move |(start, end)| {
+        for (start, end) in Self::PARTS {
             let first = start + ((fraction * (end - start) as u64) >> 32) as usize;
-            first..first + REACH
-        });
-        indices.flat_map(|index| &self.buckets[index % BUCKETS].0)
+            for index in first..first + REACH {
+                let slots = &self.buckets[index % BUCKETS].0;
+                if let Some(slot) = slots.iter().find(|slot| is_wanted(slot)) {
+                    return Some(slot);
+                }
+            }
+        }
+        None
     }
 
     /// Returns false if there is no room for `address`.
     pub fn insert(&self, address: usize) -> bool {
         let key = Self::key(address);
-        let has_room = self.slots(key).any(|slot| {
+        let taken = self.find(key, |slot| {
             slot.load(Relaxed) == VACANT
                 && (slot.compare_exchange(VACANT, address, Relaxed, Relaxed)).is_ok()
         });
-        if has_room {
+        if taken.is_some() {
             self.counts[key].fetch_add(1, Relaxed);
         }
-        has_room
+        taken.is_some()
     }
 
     /// Returns whether `address` was in the set.
@@ -98,7 +105,7 @@ impl<const BUCKETS: usize, const KEYS: usize> AddressSet<BUCKETS, KEYS> {
 
     #[inline(never)]
     fn search_and_remove(&self, key: usize, address: usize) -> bool {
-        let found = self.slots(key).find(|slot| slot.load(Relaxed) == address);
+        let found = self.find(key, |slot| slot.load(Relaxed) == address);
         if let Some(slot) = found {
             slot.store(VACANT, Relaxed);
             self.counts[key].fetch_sub(1, Relaxed);
