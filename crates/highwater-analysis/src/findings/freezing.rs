@@ -1,6 +1,6 @@
 //! The replay of freezing the weights that no optimizer holds.
 
-use super::graph_kept::{forget, is_kept};
+use super::graph_kept::{forget, is_kept, last_begun};
 use super::run::Run;
 use crate::replay::{Life, Lives, Span};
 use highwater_status::{Kind, Phase};
@@ -84,8 +84,8 @@ fn free_inputs_of_products(lives: &mut Lives, run: &Run<'_>, weighted: &Scopes, 
     let has_weights = |it: &&Span| weighted.contains(&it.scope) || trained.contains(&it.scope);
     let calls: Vec<_> = layers(lives, Phase::Forward).filter(has_weights).collect();
     let mut ends = HashMap::<_, Vec<_>>::new();
-    let passes: Vec<_> = lives.phases(Phase::Backward).collect();
-    let pass_of = |call: &Span| passes.partition_point(|it| it.start < call.start);
+    let passes: Vec<_> = lives.phases(Phase::Backward).copied().collect();
+    let pass_of = |call: &Span| last_begun(&passes, call.start);
     for (at, call) in calls.iter().enumerate() {
         let next = calls.get(at + 1).filter(|it| pass_of(it) == pass_of(call));
         if next.is_none_or(|next| !trained.contains(&next.scope)) {
@@ -95,7 +95,7 @@ fn free_inputs_of_products(lives: &mut Lives, run: &Run<'_>, weighted: &Scopes, 
     let visits = layers(lives, Phase::Backward).filter(|it| is_layer(it.scope));
     let visits: Vec<Span> = visits.copied().collect();
     let earlier_end = |life: &Life| {
-        let visit = visits[..visits.partition_point(|it| it.start < life.freed)].last()?;
+        let visit = visits[last_begun(&visits, life.freed)?];
         let is_factor = match *operations.get(&visit.scope)? {
             "mm" | "addmm" => true,
             "mul" => life.scope == visit.scope,

@@ -21,6 +21,11 @@ fn is_activation(life: &Life) -> bool {
     life.kind.is_none() && matches!(life.phase, Phase::Forward | Phase::Eval)
 }
 
+/// The index of the last of these spans that has begun before `time`.
+pub(super) fn last_begun(spans: &[Span], time: Time) -> Option<usize> {
+    spans.partition_point(|it| it.start < time).checked_sub(1)
+}
+
 /// The step's last backward pass, and a test for the activations that stay through the update after
 /// it. A GAN's graph outlives only the first of its two updates.
 fn survivors(lives: &Lives) -> Option<(Span, impl Fn(&Life) -> bool + use<>)> {
@@ -91,10 +96,11 @@ fn free_in_backward(lives: &mut Lives, frees_on_the_way: bool) {
         return;
     };
     let passes: Vec<Span> = lives.phases(Phase::Backward).copied().collect();
-    let pass_before = |time: Time| passes.partition_point(|it| it.start < time).checked_sub(1);
     let mut ends = HashMap::new();
     for span in (lives.spans.iter()).filter(|it| it.scope.is_some() && frees_on_the_way) {
-        if let Some(pass) = pass_before(span.start).filter(|&it| span.start < passes[it].end) {
+        if let Some(pass) = last_begun(&passes, span.start)
+            && span.start < passes[pass].end
+        {
             // The loss lies in no scope, and comes first.
             ends.entry((pass, None)).or_insert(span.start);
             ends.insert((pass, span.scope), span.end);
@@ -107,7 +113,7 @@ fn free_in_backward(lives: &mut Lives, frees_on_the_way: bool) {
         .retain(|it| !(is_activation(it) && is_left_over(it)));
     let is_of_graph = |it: &&mut Life| is_activation(it) && it.phase == Phase::Forward;
     for life in lives.lives.iter_mut().filter(is_of_graph) {
-        if let Some(pass) = pass_before(life.freed)
+        if let Some(pass) = last_begun(&passes, life.freed)
             && (1..passes[pass].start).contains(&life.born)
             && (survives(life) || pass + 1 < passes.len() && life.freed > passes[pass].end)
         {
@@ -208,16 +214,15 @@ fn unused(lives: &Lives, phase: Phase) -> Vec<usize> {
             _ => 0,
         };
     }
-    let passes: Vec<_> = lives.phases(Phase::Backward).collect();
+    let passes: Vec<_> = lives.phases(Phase::Backward).copied().collect();
     let is_unused = |life: &Life| {
-        let pass_before = |time: Time| passes.partition_point(|it| it.start < time).checked_sub(1);
-        let last_pass = pass_before(life.freed);
+        let last_pass = last_begun(&passes, life.freed);
         match life.scope {
             _ if life.phase != phase => false,
             _ if phase == Phase::Eval => true,
             _ if last_pass.is_some_and(|it| life.freed < passes[it].end) => false,
             Some(scope) => surplus.get(&scope) > Some(&0),
-            None => last_pass == pass_before(life.born),
+            None => last_pass == last_begun(&passes, life.born),
         }
     };
     let all = &lives.lives;
