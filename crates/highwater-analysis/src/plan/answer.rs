@@ -1,7 +1,7 @@
 //! All that `highwater-report plan` prints.
 
 use super::{LEAST_SAVING_DIVISOR, Plan};
-use crate::replay::{Change, Unknown, batch_of};
+use crate::replay::{Change, Changed, Unknown, batch_of};
 use crate::words::advice::how_to;
 use crate::words::changes::{assumption, describe};
 use crate::words::text::percent;
@@ -61,8 +61,14 @@ impl Plan<'_> {
             .flatten();
         let worthwhile = asked.peak_bytes - asked.peak_bytes / LEAST_SAVING_DIVISOR;
         let replayed = |change| {
-            let outcome = self.outcome(given, std::slice::from_ref(&change)).ok()?;
-            (outcome.peak_bytes < worthwhile).then_some((change, outcome))
+            let more = std::slice::from_ref(&change);
+            let all = [given, more].concat();
+            let changed = self.replay.changed(&all).ok()?;
+            if changed.peak_at(batch_of(&all)).ok()? >= worthwhile {
+                return None;
+            }
+            let outcome = self.outcome_of(&changed, &all, more).ok()?;
+            Some((change, outcome))
         };
         let mut options: Vec<_> = self.options(given).filter_map(replayed).collect();
         options.sort_by_key(|(_, outcome)| outcome.peak_bytes);
@@ -89,8 +95,18 @@ impl Plan<'_> {
     }
 
     fn outcome(&self, given: &[Change<'_>], more: &[Change<'_>]) -> Result<Outcome, Unknown> {
-        let (all, seen) = ([given, more].concat(), self.replay.batch().unwrap_or(0));
-        let (changed, batch) = (self.replay.changed(&all)?, batch_of(&all));
+        let all = [given, more].concat();
+        self.outcome_of(&self.replay.changed(&all)?, &all, more)
+    }
+
+    /// `changed` has `all` changes, of which the outcome names `more`.
+    fn outcome_of(
+        &self,
+        changed: &Changed,
+        all: &[Change<'_>],
+        more: &[Change<'_>],
+    ) -> Result<Outcome, Unknown> {
+        let (batch, seen) = (batch_of(all), self.replay.batch().unwrap_or(0));
         Ok(Outcome {
             changes: more.iter().map(|it| describe(it, &self.replay)).collect(),
             cures: more
@@ -98,8 +114,8 @@ impl Plan<'_> {
                 .filter_map(|it| how_to(it, &self.device.measurements, seen))
                 .collect(),
             peak_bytes: changed.peak_at(batch)?,
-            fits: self.fits_at(&changed, batch, &all).ok(),
-            largest_batch: self.largest_batch_of(&changed, &all).ok(),
+            fits: self.fits_at(changed, batch, all).ok(),
+            largest_batch: self.largest_batch_of(changed, all).ok(),
         })
     }
 
